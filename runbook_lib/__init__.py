@@ -1,0 +1,1 @@
+"""The library behind the runbook notebooks. Importing it loads nothing, so the command starts fast."""

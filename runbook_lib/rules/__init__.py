@@ -1,0 +1,1 @@
+"""What the runbook decides, as tables and pure functions. Nothing here does I/O."""

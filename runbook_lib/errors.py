@@ -1,5 +1,8 @@
 """The errors that a user is meant to see: a stable code, one sentence, and the next step."""
 
+import errno
+import traceback
+
 
 class RunbookError(Exception):
     """A failure with a known cause.
@@ -32,3 +35,22 @@ class GateClosed(RunbookError):
     """A stage was asked to work while an earlier rule of the gate fails. Its code is the state."""
 
     exit_code = 3
+
+
+def explain(error: BaseException) -> RunbookError:
+    """Any exception as one that is safe to show in a notebook: its own words go to `detail`."""
+    carry_on = "`runbook status` shows where the incident stands; resume or undo it."
+    if isinstance(error, RunbookError):
+        return error
+    if isinstance(error, KeyboardInterrupt):
+        return RunbookError("interrupted", "Interrupted.", carry_on)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return RunbookError("disk_full", "The disk is full.", f"Free some space. {carry_on}", detail=str(error))
+    if isinstance(error, OSError):
+        return RunbookError("file_error", "A file could not be read or written.", carry_on, detail=str(error))
+    return RunbookError(
+        "internal_error",
+        f"The runbook failed unexpectedly ({type(error).__name__}).",
+        carry_on,
+        detail="".join(traceback.format_exception(error)),
+    )

@@ -1,0 +1,60 @@
+"""What an action provides. The stages supply everything else: gate, snapshot, approval, journal, checks, undo."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.inventory import take_inventory
+from runbook_lib.incident.record import AgentMemory, Target
+from runbook_lib.rules.notes import Note
+from runbook_lib.rules.vocabulary import Layer
+
+
+@dataclass
+class Preview:
+    """What an action would do; the fields are those of `Plan`. The plan stage measures the targets."""
+
+    targets: list[Target] = field(default_factory=list)
+    keep: list[Layer] = field(default_factory=list)
+    overreach: list[Note] = field(default_factory=list)
+    blockers: list[Note] = field(default_factory=list)
+    losses: list[Note] = field(default_factory=list)
+    survivors: list[Note] = field(default_factory=list)
+    remarks: list[Note] = field(default_factory=list)
+    protect: list[str | Path] = field(default_factory=list)
+    restore: list[str] = field(default_factory=list)
+    choices: dict[str, str] = field(default_factory=dict)
+    diff: str = ""
+
+
+class Procedure(ABC):
+    def __init__(self, case: Case) -> None:
+        self.case = case
+
+    @abstractmethod
+    def preview(self) -> Preview:
+        """Change nothing. The same install must give the same targets and choices: approval is bound to them."""
+
+    @abstractmethod
+    def steps(self) -> dict[str, Callable[[], None]]:
+        """Named steps that carry out `case.plan`. One that a crash cut short is called again."""
+
+    def expected_memory(self) -> tuple[AgentMemory, ...]:
+        """The memory that each agent must have afterwards. Called once, just before the first step."""
+        return take_inventory(self.case.install.agents)
+
+    def unmet_effects(self) -> list[Note]:
+        """Planned effects that the install does not show now. Called at every verification."""
+        return []
+
+    def has_begun(self) -> bool:
+        """After a crash: may a step have changed the install? If not, the plan is checked afresh."""
+        return bool(self.case.execution.journal)
+
+    def deviate(self, *notes: Note) -> None:
+        """Record for good that the action did not do what the plan said."""
+        execution = self.case.execution
+        deviations = tuple(dict.fromkeys([*execution.deviations, *notes]))
+        self.case.update(execution=execution.model_copy(update={"deviations": deviations}))

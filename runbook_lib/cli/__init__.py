@@ -1,0 +1,39 @@
+"""The `runbook` command. Its modules import what is slow to load only when their command runs."""
+
+import sys
+
+import typer
+
+from runbook_lib.cli.common import emit, say
+from runbook_lib.errors import RunbookError, UsageError, explain
+
+app = typer.Typer(
+    help="Find what is wrong with an OpenClaw agent's memory, and fix only that.",
+    epilog="Exit codes: 0 done; 3 stopped at the gate, or a fault found; 2 bad input; 1 anything else.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _group() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="runbook", standalone_mode=False))
+    except typer.TyperException as mistake:
+        message = mistake.format_message()
+        error: RunbookError = UsageError("bad_usage", message, "See `runbook --help`.")
+    except BrokenPipeError:
+        sys.exit(1)
+    except Exception as failure:
+        error = explain(failure)
+    if "--json" in sys.argv:
+        message = "\n".join(filter(None, (str(error), error.detail)))
+        emit({"error": {"code": error.code, "message": message}})
+    else:
+        say("\n".join(filter(None, (error.message, error.detail, f"Next: {error.next_step}"))))
+    sys.exit(error.exit_code)

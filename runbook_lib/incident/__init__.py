@@ -1,0 +1,1 @@
+"""An incident: its private record, the receipts derived from it, and its approval."""

@@ -1,0 +1,131 @@
+"""The private record of an incident: its receipts, plus the real paths and names behind them."""
+
+from runbook_lib.incident.receipts import (
+    ApprovalReceipt,
+    BackupReceipt,
+    CheckReceipt,
+    DiagnosisReceipt,
+    ExecutionReceipt,
+    PlanReceipt,
+    Receipts,
+    SnapshotReceipt,
+    TargetReceipt,
+    UndoReceipt,
+    VerificationReceipt,
+)
+from runbook_lib.incident.request import Request
+from runbook_lib.rules.notes import Finding, Model, Note
+
+
+class SavedSnapshot(SnapshotReceipt):
+    archive: str
+
+
+class Diagnosis(DiagnosisReceipt):
+    opening_snapshot: SavedSnapshot
+    findings: tuple[Finding, ...]
+    doubts: tuple[Note, ...] = ()
+
+
+class Target(TargetReceipt):
+    path: str  # with its parent's links resolved: what really changes
+
+
+class Plan(PlanReceipt):
+    targets: tuple[Target, ...]
+    overreach: tuple[Note, ...] = ()
+    blockers: tuple[Note, ...] = ()
+    losses: tuple[Note, ...] = ()
+    survivors: tuple[Note, ...] = ()
+    remarks: tuple[Note, ...] = ()
+    checks: tuple[Note, ...] = ()
+    official_preview: tuple[Note, ...] = ()
+    protect: tuple[str, ...] = ()  # snapshotted beside the targets
+    restore: tuple[str, ...] = ()  # put back after a reset
+    choices: dict[str, str] = {}  # what the action decided, such as a source and its hash; part of the digest
+    diff: str = ""  # for the approver, secrets masked
+
+    @property
+    def paths(self) -> list[str]:
+        return [target.path for target in self.targets]
+
+
+class Backup(BackupReceipt):
+    snapshot: SavedSnapshot | None
+    problems: tuple[Note, ...] = ()
+    remarks: tuple[Note, ...] = ()
+    official_archive: str | None = None
+
+
+class Approval(ApprovalReceipt):
+    nonce: str
+
+
+class MemoryFile(Model):
+    size: int
+    sha256: str
+
+
+class AgentMemory(Model):
+    """The durable memory that one agent must have after the action."""
+
+    agent: str
+    number: int
+    workspace: str
+    files: dict[str, MemoryFile]  # by path relative to the workspace
+
+    @property
+    def role(self) -> str:
+        return f"<agent {self.number}>"
+
+
+class Canary(Model):
+    agent: str
+    lookup: str  # what is searched for
+    token: str  # what the search must return
+    note: str  # the file that holds both
+    result: str  # the file that the bounded task writes
+    ours: bool  # we wrote the note, so we remove it
+    made_folder: bool = False
+
+
+class Execution(ExecutionReceipt):
+    deviations: tuple[Note, ...] = ()
+    memory: tuple[AgentMemory, ...]
+
+
+class Check(CheckReceipt):
+    reason: Note | None = None
+
+
+class Verification(VerificationReceipt):
+    checks: tuple[Check, ...]
+    remarks: tuple[Note, ...] = ()
+
+
+class Undo(UndoReceipt):
+    before: SavedSnapshot  # what stood there when it began
+    remove: tuple[str, ...]
+    leave: tuple[str, ...]
+
+
+class Record(Receipts):
+    request: Request
+    selector: dict[str, str]  # the environment that chose the install
+    state_folder: str
+    reports_folder: str
+    archives: tuple[str, ...] = ()  # every snapshot taken for this incident
+    # What we have done to the install for the time being, so that a crash cannot make us forget it.
+    service_stopped: bool = False
+    canaries: tuple[Canary, ...] = ()
+    side_effects: dict[str, int] = {}  # what OpenClaw wrote in workspaces for our checks, with its mtime
+    diagnosis: Diagnosis | None = None
+    plan: Plan | None = None
+    backup: Backup | None = None
+    approval: Approval | None = None
+    execution: Execution | None = None
+    verification: Verification | None = None
+    undos: tuple[Undo, ...] = ()
+
+    def receipts(self) -> Receipts:
+        return Receipts.model_validate(self.model_dump(), extra="ignore")

@@ -1,0 +1,77 @@
+"""What the operator asked for, checked once, whether it came from the command or from a notebook."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from runbook_lib.errors import UsageError
+from runbook_lib.rules.notes import Model
+from runbook_lib.rules.vocabulary import ACTIONS, KEEPABLE, SYMPTOMS, Layer
+
+
+class Request(Model):
+    symptom: str | None = None
+    layer: Layer | None = None
+    action: str | None = None
+    agent: str | None = None
+    keep: tuple[Layer, ...] | None = None  # None: all but the failed layer
+    profile: str | None = None
+    openclaw: str | None = None
+    backup_dir: str | None = None
+    openclaw_backup: str | None = None  # `create`, or an existing archive
+    accept_skips: bool = False
+    canary: str | None = None
+    outcome_check: str | None = None
+    fact: str | None = None  # must be known afterwards
+    wrong_fact: str | None = None  # must be gone afterwards
+    # For repairs.
+    files: tuple[str, ...] = ()  # memory files to restore, relative to the workspace
+    source: str | None = None  # the operator's file, or one of the copies on offer
+    settings: tuple[str, ...] = ()  # KEY=VALUE, for the config
+    set_aside: bool = False
+    removed_on_purpose: bool = False
+    session: str | None = None
+    decisions: tuple[str, ...] = ()  # saved to memory before a new session
+
+
+_CHOICES: dict[str, Iterable[str]] = {"symptom": SYMPTOMS, "layer": Layer, "action": ACTIONS}
+_SWITCH = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
+
+
+def parse_request(**given: Any) -> Request:
+    """A request from typed values. Blank means not given; anything unknown is refused by name."""
+    values = {name: value for name, value in given.items() if value not in (None, "", [], ())}
+    for name, value in values.items():
+        default = Request.model_fields[name].default
+        if isinstance(default, bool):
+            values[name] = _SWITCH[one_of(name, str(value).lower(), _SWITCH)]
+        elif isinstance(default, tuple):
+            values[name] = tuple(str(value).splitlines() if not isinstance(value, list | tuple) else value)
+        elif name == "keep":
+            layers = [] if value == "none" else str(value).split(",")
+            values[name] = tuple(dict.fromkeys(one_of(name, layer.strip(), KEEPABLE) for layer in layers))
+        else:
+            values[name] = one_of(name, str(value), _CHOICES[name]) if name in _CHOICES else str(value)
+    # A later stage may run from another folder.
+    for name in ("backup_dir", "openclaw_backup", "source"):
+        path = os.path.expanduser(values.get(name, ""))
+        if path and (name == "backup_dir" or os.path.exists(path)):
+            values[name] = os.path.abspath(path)
+    if values.get("openclaw_backup", "create") != "create" and not os.path.isfile(values["openclaw_backup"]):
+        raise UsageError(
+            "unknown_value", "`openclaw_backup` is neither `create` nor an existing archive.", "Correct it."
+        )
+    return Request(**values)
+
+
+def one_of(name: str, value: str, allowed: Iterable[str]) -> str:
+    if value not in (choices := list(allowed)):
+        # A word is safe to repeat; anything else might be a path or a phrase.
+        shown = f" `{value}`" if value.replace("+", "_").isidentifier() and len(value) < 40 else ""
+        raise UsageError(
+            "unknown_value",
+            f"Unknown value{shown} for `{name}`.",
+            f"Use one of: {', '.join(choices)}.",
+            detail="" if shown else value,
+        )
+    return value

@@ -1,0 +1,114 @@
+"""Keeps incident records on disk. Stages share nothing but these files."""
+
+import hmac
+import json
+import os
+import re
+import secrets
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from runbook_lib.errors import GateClosed, RunbookError, UsageError
+from runbook_lib.files import write_atomically
+from runbook_lib.incident.assessment import Assessment, assess
+from runbook_lib.incident.publish import publish
+from runbook_lib.incident.receipts import Receipts
+from runbook_lib.incident.record import Record
+from runbook_lib.places import private_folder, runbook_home
+
+_ID = re.compile(r"inc-\d{8}-\d{6}-[0-9a-f]{4}")
+_LIST_THEM = "`runbook status` lists the incidents."
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return f"inc-{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def incident_ids() -> list[str]:
+    """Every incident under RUNBOOK_HOME, oldest first."""
+    return sorted(path.parent.name for path in runbook_home().glob("incidents/inc-*/record.json"))
+
+
+def install_id(state: Path) -> str:
+    """A name for an install that is stable here and tells a reader of reports nothing."""
+    key = private_folder() / "install.key"
+    if not key.exists():
+        write_atomically(key, secrets.token_bytes(32))
+    return hmac.new(key.read_bytes(), os.fsencode(state), "sha256").hexdigest()[:8]
+
+
+class Store:
+    """One incident's record. Every read is fresh, because a notebook and a terminal may both hold it."""
+
+    def __init__(self, incident: str) -> None:
+        self.id = incident
+        self.folder = runbook_home() / "incidents" / incident
+        if not _ID.fullmatch(incident) or not self.folder.is_dir():
+            raise UsageError("unknown_incident", "There is no incident with that id.", _LIST_THEM, detail=incident)
+        self.lock = FileLock(self.folder / "record.lock")
+
+    @staticmethod
+    def create(record: Record) -> None:
+        _save(private_folder("incidents", record.incident), record)
+
+    @property
+    def record(self) -> Record:
+        path = self.folder / "record.json"
+        try:
+            record = Record.model_validate(json.loads(path.read_bytes()))
+        except (OSError, ValueError):
+            record = None
+        if not record or record.incident != self.id:
+            raise RunbookError(
+                "damaged_record",
+                "The incident's record is damaged, or was written by a newer runbook.",
+                "Open a new incident. Snapshots are not affected: `runbook snapshot list` shows them.",
+                detail=str(path),
+            )
+        return record
+
+    @property
+    def receipts(self) -> Receipts:
+        return self.record.receipts()
+
+    @property
+    def reports(self) -> Path:
+        return Path(self.record.reports_folder)
+
+    def update(self, **changes: Any) -> None:
+        with self.lock:
+            _save(self.folder, self.record.model_copy(update=changes))
+
+    def assess(self) -> Assessment:
+        return assess(self.record, now())
+
+    def require(self, rule: int) -> None:
+        """Stop unless the gate has passed every rule before this one."""
+        found = self.assess()
+        if found.verdict.rule < rule:
+            why = found.notes[0].text if found.notes else found.verdict.meaning
+            raise GateClosed(found.state, f"Stopped at {found.state}: {why}", found.next)
+
+    def publish(self) -> None:
+        try:
+            publish(self.receipts, self.reports, now())
+        except OSError as error:
+            raise RunbookError(
+                "reports_unusable",
+                "The receipts cannot be written; the record itself is safe.",
+                "Make the reports folder writable, then resume.",
+                detail=str(error),
+            ) from None
+
+
+def _save(folder: Path, record: Record) -> None:
+    # The json module, unlike pydantic's writer, keeps file names that are not UTF-8.
+    text = json.dumps(record.model_dump(), default=datetime.isoformat, indent=1)
+    write_atomically(folder / "record.json", text.encode())

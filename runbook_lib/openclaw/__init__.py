@@ -1,0 +1,1 @@
+"""The only code that knows OpenClaw: its paths, commands, outputs, schemas and versions."""

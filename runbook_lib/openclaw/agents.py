@@ -1,0 +1,134 @@
+"""Which agents a config names, and where each keeps its workspace, database and chats."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of, read_config
+from runbook_lib.openclaw.versions import Dialect
+
+# Why a workspace path may not be the one that the agent really uses.
+Doubt = Literal["guessed", "relative", "unset_variable"]
+
+_WORKSPACE_IN_TEXT = re.compile(r"""["']?workspace["']?\s*:\s*["']([^"'\n]+)["']""")
+
+
+@dataclass(frozen=True)
+class Agent:
+    id: str
+    number: int  # from 1, in the config's order; stands for the id wherever that must not be shown
+    workspace: Path
+    directory: Path
+    sessions: Path
+    settings: Mapping[str, Any]  # its own entry in the config
+    doubt: Doubt | None
+
+    @property
+    def database(self) -> Path:
+        return self.directory / "openclaw-agent.sqlite"
+
+    @property
+    def role(self) -> str:
+        return f"<agent {self.number}>"
+
+    @property
+    def workspace_role(self) -> str:
+        return f"<workspace {self.number}>"
+
+
+class Surroundings(NamedTuple):
+    dialect: Dialect
+    environ: Mapping[str, str]
+    home: Path
+    state: Path
+
+
+def expand_home(text: str, home: Path) -> Path:
+    """An absolute path. OpenClaw reads a relative one from its working directory; a service's is the home."""
+    text = text.strip().replace("\0", "")
+    return Path(os.path.normpath(home / ("." + text[1:] if text == "~" or text.startswith("~/") else text)))
+
+
+def guess_config(broken: Config, environ: Mapping[str, str]) -> Config:
+    """The best stand-in for an unusable config: its newest readable copy, else what its text still says."""
+    for copy in copies_of(broken.path):
+        if not (config := read_config(copy, environ)).problem:
+            return config
+    if broken.problem in ("unparsable", "bad_include"):
+        with broken.path.open(encoding="utf-8", errors="replace") as stream:
+            if match := _WORKSPACE_IN_TEXT.search(stream.read(MAX_CONFIG_BYTES)):
+                return Config(broken.path, {"agents": {"defaults": {"workspace": match[1]}}})
+    return broken
+
+
+def agents_of(config: Config, around: Surroundings, *, guessed: bool = False) -> tuple[Agent, ...]:
+    roster = _roster(config, around.dialect)
+    heir = _heir(config, roster, around.dialect)
+    shared = _text(config.get("agents.defaults.workspace"))
+    agents = []
+    for number, (name, entry) in enumerate(roster.items(), 1):
+        if own := _text(entry.get("workspace")):
+            workspace = own
+        elif name == heir:
+            workspace = shared or _default_workspace(around)
+        else:
+            workspace = f"{shared}/{name}" if shared else str(around.state / f"workspace-{name}")
+        folder = around.state / "agents" / name
+        agents.append(
+            Agent(
+                id=name,
+                number=number,
+                workspace=expand_home(workspace, around.home),
+                directory=expand_home(_text(entry.get("agentDir")) or str(folder / "agent"), around.home),
+                sessions=folder / "sessions",
+                settings=entry,
+                doubt="guessed" if guessed else _doubt(workspace),
+            )
+        )
+    return tuple(agents)
+
+
+def _text(value: Any) -> str:
+    return value.strip() if isinstance(value, str) else ""
+
+
+def _doubt(workspace: str) -> Doubt | None:
+    if "${" in workspace:
+        return "unset_variable"
+    return None if workspace == "~" or workspace.startswith(("/", "~/")) else "relative"
+
+
+def _roster(config: Config, dialect: Dialect) -> dict[str, Mapping[str, Any]]:
+    entries, listed = config.get("agents.entries"), config.get("agents.list")
+    if isinstance(entries, dict) and (dialect.roster_is_map or not listed):
+        pairs = list(entries.items())
+    else:
+        pairs = [(e.get("id"), e) for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
+    roster: dict[str, Mapping[str, Any]] = {}
+    for name, entry in pairs:
+        normal = re.sub(r"[^a-z0-9_-]+", "-", _text(name).lower()).strip("-")[:64]
+        roster.setdefault(normal or "main", entry if isinstance(entry, dict) else {})
+    return roster or {"main": {}}
+
+
+def _heir(config: Config, roster: Mapping[str, Mapping[str, Any]], dialect: Dialect) -> str | None:
+    """The agent that inherits the default workspace, if any does."""
+    marked = [name for name, entry in roster.items() if entry.get("default") is True]
+    if dialect.roster_is_map and len(roster) > 1 and config.get("agents.ownership") == "explicit":
+        return None
+    return next(iter(marked or roster))
+
+
+def _default_workspace(around: Surroundings) -> str:
+    dialect, environ, home, state = around
+    if moved := environ.get("OPENCLAW_WORKSPACE_DIR", "").strip():
+        # OpenClaw does not expand `~` here, so such a value is a relative path.
+        return os.path.join(".", moved)
+    profile = environ.get("OPENCLAW_PROFILE", "default")
+    suffix = "" if profile.lower() == "default" else f"-{profile}"
+    if not dialect.workspace_follows_state:
+        return f"{home}/.openclaw/workspace{suffix}"
+    return f"{state}/workspace" if "OPENCLAW_STATE_DIR" in environ else f"{home}/.openclaw{suffix}/workspace"

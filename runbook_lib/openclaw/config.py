@@ -1,0 +1,118 @@
+"""Reads a config as OpenClaw does: JSON5, `$include` and `${VARIABLE}`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import pyjson5
+
+MAX_CONFIG_BYTES = 16 * 2**20
+_MAX_INCLUDE_DEPTH = 10
+_MAX_NESTING = 100
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")
+
+Problem = Literal["missing", "unreadable", "too_large", "unparsable", "bad_include"]
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    data: Mapping[str, Any] = field(default_factory=dict)  # includes merged, variables filled in
+    includes: tuple[Path, ...] = ()
+    problem: Problem | None = None
+
+    def get(self, key: str) -> Any:
+        return dig(self.data, key)
+
+
+class _UnusableError(Exception):
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+
+def dig(data: Any, key: str) -> Any:
+    """The value under a dotted key, or None."""
+    for part in key.split("."):
+        data = data.get(part) if isinstance(data, Mapping) else None
+    return data
+
+
+def strings_in(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, Mapping | list):
+        for value in data.values() if isinstance(data, Mapping) else data:
+            yield from strings_in(value)
+
+
+def read_config(path: Path, environ: Mapping[str, str], *, folder: Path | None = None) -> Config:
+    """Read `path`; damage is reported, not raised. Includes are relative to `folder`, by default its own."""
+    includes: list[Path] = []
+    try:
+        data = _expand(_parse(path), folder or path.parent, includes, depth=0)
+    except _UnusableError as error:
+        return Config(path, includes=tuple(includes), problem="bad_include" if includes else error.problem)
+    if not isinstance(data, dict):
+        return Config(path, includes=tuple(includes), problem="unparsable")
+    blocks = (dig(data, "env"), dig(data, "env.vars"))
+    own = {k: v for block in blocks if isinstance(block, dict) for k, v in block.items() if isinstance(v, str)}
+    return Config(path, _substitute(data, {**own, **environ}), tuple(dict.fromkeys(includes)))
+
+
+def copies_of(path: Path) -> list[Path]:
+    """The earlier versions that OpenClaw keeps beside a config, newest first."""
+    suffixes = tuple(path.name + suffix for suffix in (".bak", ".last-good", ".clobbered."))
+    siblings = path.parent.iterdir() if path.parent.is_dir() else ()
+    found = [sibling for sibling in siblings if sibling.name.startswith(suffixes) and sibling.is_file()]
+    return sorted(found, key=lambda copy: (-copy.stat().st_mtime_ns, copy.name))
+
+
+def _parse(path: Path) -> Any:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise _UnusableError("too_large")
+        return pyjson5.decode(path.read_text("utf-8-sig", "replace"), maxdepth=_MAX_NESTING)
+    except (FileNotFoundError, NotADirectoryError):
+        raise _UnusableError("missing") from None
+    except OSError:
+        raise _UnusableError("unreadable") from None
+    except pyjson5.Json5Exception:
+        raise _UnusableError("unparsable") from None
+
+
+def _expand(value: Any, folder: Path, includes: list[Path], depth: int) -> Any:
+    if isinstance(value, list):
+        return [_expand(item, folder, includes, depth) for item in value]
+    if not isinstance(value, dict):
+        return value
+    siblings = {k: _expand(v, folder, includes, depth) for k, v in value.items() if k != "$include"}
+    if "$include" not in value:
+        return siblings
+    names = value["$include"] if isinstance(value["$include"], list) else [value["$include"]]
+    merged: Any = {}
+    for name in names:
+        if not isinstance(name, str) or "\0" in name or depth >= _MAX_INCLUDE_DEPTH:
+            raise _UnusableError("bad_include")
+        includes.append(included := folder / name)
+        merged = _merge(merged, _expand(_parse(included), included.parent, includes, depth + 1))
+    return _merge(merged, siblings) if siblings else merged
+
+
+def _merge(base: Any, over: Any) -> Any:
+    if isinstance(base, list) and isinstance(over, list):
+        return base + over
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merge(base.get(key), value) for key, value in over.items()}
+    return over
+
+
+def _substitute(value: Any, environ: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _substitute(item, environ) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_substitute(item, environ) for item in value]
+    if isinstance(value, str):
+        return _VARIABLE.sub(lambda m: m[0][1:] if m[1] else environ.get(m[2]) or m[0], value)
+    return value

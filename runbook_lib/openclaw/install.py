@@ -1,0 +1,147 @@
+"""Finds an install from the environment by OpenClaw's rules, without starting OpenClaw."""
+
+import os
+import pwd
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from dotenv import dotenv_values
+
+from runbook_lib.errors import UsageError
+from runbook_lib.openclaw.agents import Agent, Surroundings, agents_of, expand_home, guess_config
+from runbook_lib.openclaw.config import Config, copies_of, read_config
+from runbook_lib.openclaw.versions import Dialect, dialect_of
+
+_PATH_VARIABLES = (
+    "OPENCLAW_HOME",
+    "OPENCLAW_STATE_DIR",
+    "OPENCLAW_CONFIG_PATH",
+    "OPENCLAW_OAUTH_DIR",
+    "OPENCLAW_WORKSPACE_DIR",
+)
+STATE_NAMES = (".openclaw", ".clawdbot")
+_CONFIG_NAMES = ("openclaw.json", "clawdbot.json")
+_PROFILE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Install:
+    dialect: Dialect
+    profile: str | None  # given as --profile
+    selector: Mapping[str, str]  # the variables that chose this install
+    environ: Mapping[str, str]  # as OpenClaw sees it, its .env files included
+    home: Path
+    state: Path
+    config: Config
+    credentials: Path
+    agents: tuple[Agent, ...]
+
+    @property
+    def database(self) -> Path:
+        return self.state / "state/openclaw.sqlite"
+
+    @property
+    def workspaces(self) -> list[Path]:
+        return list(dict.fromkeys(agent.workspace for agent in self.agents))
+
+    @property
+    def config_files(self) -> list[Path]:
+        """The config, what it includes, its earlier copies and the variables that it may use."""
+        return [self.config.path, *self.config.includes, *copies_of(self.config.path), self.state / ".env"]
+
+    @property
+    def roots(self) -> list[Path]:
+        """Everything that belongs to the install. Some may be nested, or absent."""
+        own = [path for agent in self.agents for path in (agent.workspace, agent.directory)]
+        return [self.state, self.credentials, *self.config_files, *own]
+
+    @property
+    def exists(self) -> bool:
+        return self.state.is_dir() or self.config.problem != "missing"
+
+    def agent(self, name: str) -> Agent:
+        for agent in self.agents:
+            if agent.id == name.strip().lower():
+                return agent
+        known = ", ".join(agent.id for agent in self.agents)
+        raise UsageError(
+            "unknown_agent",
+            "The value of `agent` names no agent of this install.",
+            "Use one of its agents.",
+            detail=f"{name} is not one of: {known}",
+        )
+
+
+def selector_of(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that decide which install is meant. Paths are made absolute: we run OpenClaw elsewhere."""
+    values = {name: environ.get(name, "").strip() for name in ("HOME", *_PATH_VARIABLES)}
+    chosen = {
+        name: value if value.startswith("~") else os.path.abspath(value)
+        for name, value in values.items()
+        if value not in ("", "undefined", "null")
+    }
+    if profile := environ.get("OPENCLAW_PROFILE", "").strip():
+        chosen["OPENCLAW_PROFILE"] = profile
+    return chosen
+
+
+def locate(environ: Mapping[str, str], profile: str | None = None, version: str | None = None) -> Install:
+    """The install that `openclaw [--profile P]` would use. With no `version`, the config's own stamp decides."""
+    if profile and not _PROFILE.fullmatch(profile):
+        raise UsageError("bad_profile", "The value of `profile` is no profile name.", "Use letters, digits, _ and -.")
+    selector = selector_of(environ)
+    env = {k: v for k, v in environ.items() if k not in ("HOME", *_PATH_VARIABLES)} | selector
+    account_home = Path(env.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir)
+    home = expand_home(env.get("OPENCLAW_HOME", "~"), account_home)
+    if profile:
+        env["OPENCLAW_PROFILE"] = profile
+        env.setdefault("OPENCLAW_STATE_DIR", str(profile_state(home, profile)))
+        env.setdefault("OPENCLAW_CONFIG_PATH", os.path.join(env["OPENCLAW_STATE_DIR"], _CONFIG_NAMES[0]))
+
+    named = "OPENCLAW_STATE_DIR" in env
+    folders = [expand_home(env["OPENCLAW_STATE_DIR"], home)] if named else [home / n for n in STATE_NAMES]
+    state = _first_existing(folders)
+    env = _dotenv(state, home) | env
+    if env.get("OPENCLAW_CONFIG_PATH"):
+        config_path = expand_home(env["OPENCLAW_CONFIG_PATH"], home)
+    else:
+        config_path = _first_existing([folder / n for folder in (state, *folders) for n in _CONFIG_NAMES])
+
+    config = read_config(config_path, env)
+    readable = guess_config(config, env) if config.problem else config
+    dialect = dialect_of(version or str(readable.get("meta.lastTouchedVersion")))
+    agents = agents_of(readable, Surroundings(dialect, env, home, state), guessed=bool(config.problem))
+    credentials = expand_home(env.get("OPENCLAW_OAUTH_DIR") or str(state / "credentials"), home)
+    return Install(dialect, profile or None, selector, env, home, state, config, credentials, agents)
+
+
+def require_install(environ: Mapping[str, str], profile: str | None = None, version: str | None = None) -> Install:
+    install = locate(environ, profile, version)
+    if not install.exists:
+        raise UsageError(
+            "no_install",
+            "There is no OpenClaw install here.",
+            "Choose yours with --profile or OPENCLAW_STATE_DIR, or try `runbook drill`.",
+            detail=f"Looked for {install.state}",
+        )
+    return install
+
+
+def profile_state(home: Path, profile: str) -> Path:
+    return home / (".openclaw" if profile.lower() == "default" else f".openclaw-{profile}")
+
+
+def _first_existing(paths: list[Path]) -> Path:
+    return next((path for path in paths if os.path.exists(path)), paths[0])
+
+
+def _dotenv(state: Path, home: Path) -> dict[str, str]:
+    files = [home / ".config/openclaw/gateway.env"] if state == home / STATE_NAMES[0] else []
+    values: dict[str, str] = {}
+    for path in (*files, state / ".env"):
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            with path.open(encoding="utf-8-sig", errors="replace") as stream:
+                values |= {k: v for k, v in dotenv_values(stream=stream, interpolate=False).items() if v}
+    return values

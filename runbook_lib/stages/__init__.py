@@ -1,0 +1,1 @@
+"""The work behind the cells of each stage notebook. The order of stages lives in the notebooks."""

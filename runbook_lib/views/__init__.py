@@ -1,0 +1,1 @@
+"""What people see. All but the approval controls accept receipts only."""

@@ -1,0 +1,1 @@
+"""Practice on a throwaway, real OpenClaw. Only the model is scripted."""

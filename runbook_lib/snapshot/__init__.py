@@ -1,0 +1,17 @@
+"""Exact, verified copies of files, in archives that stock tar unpacks. See docs/snapshot-format.md."""
+
+from .compare import changes
+from .errors import SnapshotError
+from .folders import remove
+from .index import read_index
+from .model import Changes, Entry, Obstacle, Progress, Snapshot, Summary, Tree
+from .reader import extract_file, read_file, verify
+from .store import create, delete, list_archives
+from .tree import anchor, scan, within
+from .unpack import put_back, restore
+
+__all__ = [
+    "Changes", "Entry", "Obstacle", "Progress", "Snapshot", "SnapshotError", "Summary", "Tree",
+    "anchor", "changes", "create", "delete", "extract_file", "list_archives", "put_back", "read_file",
+    "read_index", "remove", "restore", "scan", "verify", "within",
+]  # fmt: skip

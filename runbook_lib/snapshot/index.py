@@ -1,0 +1,150 @@
+"""The index, which is the archive's last member, and the trailer that finds and seals it."""
+
+import gzip
+import hashlib
+import io
+import json
+import os
+import stat
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from . import tar
+from .blocks import BLOCK, Table, compress
+from .errors import SnapshotError
+from .model import Entry, Obstacle, Snapshot
+from .tree import KINDS, ancestors, parent_of
+
+FORMAT = 1
+# A gzip member that holds tar's end mark, and in its extra field the format and the index's place and hash.
+TRAILER = struct.Struct("<16sIQ32s1037s")
+TRAILER_START = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff" + struct.pack("<H2sH", 48, b"RB", 44)
+TRAILER_END = b"\x01\x00\x04\xff\xfb" + bytes(1024) + struct.pack("<II", zlib.crc32(bytes(1024)), 1024)
+FIELD_TYPES = tuple(map(type, Entry("", "file", 0, 0, 0, 0, 0)))
+
+
+class Head(NamedTuple):
+    """The first line of the index."""
+
+    name: str
+    label: str
+    created: str
+    roots: list[str]
+    skipped: list[Obstacle]
+    files: int
+    bytes: int
+    stream_size: int
+    blocks: Table
+
+
+def member_name(name: str) -> str:
+    return f"{name}.index.jsonl"
+
+
+def _header(name: str, size: int) -> bytes:
+    return tar.header(Entry("/" + member_name(name), "file", 0o600, 0, 0, 0, size))
+
+
+def write_index(file: BinaryIO, head: Head, entries: Iterable[Entry]) -> None:
+    first_line = json.dumps({"format": FORMAT, "columns": Entry._fields, **head._asdict()}).encode() + b"\n"
+    size, members = len(first_line), []
+    rows = iter(entries)
+    while batch := list(islice(rows, 1000)):
+        lines = json.dumps(batch, separators=(",", ":")).encode()[1:-1] + b"\n"
+        size += len(lines)
+        members.append(compress(lines))
+    region = b"".join([compress(_header(head.name, size) + first_line), *members, compress(tar.padding(size))])
+    trailer = TRAILER.pack(TRAILER_START, FORMAT, file.tell(), hashlib.sha256(region).digest(), TRAILER_END)
+    file.write(region)
+    file.write(trailer)
+
+
+def open_archive(archive: Path) -> BinaryIO:
+    try:
+        if not stat.S_ISREG(os.stat(archive).st_mode):
+            raise OSError(f"not a file: {archive}")
+        return open(archive, "rb")
+    except OSError as error:
+        raise SnapshotError("archive_missing", error) from error
+
+
+@contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, ValueError, TypeError, LookupError, RecursionError, zlib.error) as error:
+        raise SnapshotError("archive_damaged", f"index: {error}") from error
+
+
+def read_head(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
+    """The head, and the rows, which are parsed only if they are asked for."""
+    with _parsing():
+        end = file.seek(max(0, file.seek(0, os.SEEK_END) - TRAILER.size))
+        start, version, offset, digest, ending = TRAILER.unpack(file.read().ljust(TRAILER.size))
+        if (start, ending) != (TRAILER_START, TRAILER_END) or offset > end:
+            raise ValueError("no trailer: the archive was cut off, packed again, or made by another program")
+        if version != FORMAT:
+            raise SnapshotError("unknown_format", f"format {version}")
+        file.seek(offset)
+        region = file.read(end - offset)
+        if hashlib.sha256(region).digest() != digest:
+            raise ValueError("its hash differs")
+        text = gzip.GzipFile(fileobj=io.BytesIO(region))
+        header, fields = text.read(tar.RECORD), json.loads(text.readline())
+        head = Head(*(fields[name] for name in Head._fields))
+        datetime.fromisoformat(head.created)
+        lengths = [length for length, _ in head.blocks]
+        if sum(lengths) != offset or len(lengths) != -(-head.stream_size // BLOCK):
+            raise ValueError("its blocks do not add up to the archive")
+
+    def rows() -> Iterator[Entry]:
+        while (line := text.readline()).endswith(b"\n"):
+            yield from map(Entry._make, json.loads(b"[%b]" % line))
+        size = text.tell() - len(line) - tar.RECORD
+        if header != _header(head.name, size) or line != tar.padding(size):
+            raise ValueError("its own header or end is wrong")
+
+    return head, rows()
+
+
+def read_index(archive: Path) -> Snapshot:
+    """What the archive says that it holds. Contents are not read."""
+    with open_archive(archive) as file, _parsing():
+        head, rows = read_head(file)
+        return Snapshot(
+            Path(archive).absolute(), head.label, datetime.fromisoformat(head.created), tuple(head.roots),
+            _checked(rows), tuple(map(Obstacle._make, head.skipped)), head.files, head.bytes,
+        )  # fmt: skip
+
+
+def _checked(rows: Iterable[Entry]) -> dict[str, Entry]:
+    """Refuse any index that could lead a restore out of its destination."""
+    entries: dict[str, Entry] = {}
+    kinds = {*KINDS.values(), "device"}
+    tops = []
+    for entry in rows:
+        path = entry.path
+        if tuple(map(type, entry)) != FIELD_TYPES or entry.kind not in kinds or entry.size < 0:
+            raise ValueError(f"a malformed row: {path!r}")
+        if path[:1] != "/" or path[1:2] in "/" or "\0" in path + entry.link or os.path.normpath(path) != path:
+            raise ValueError(f"an unsafe name: {path!r}")
+        if path in entries:
+            raise ValueError(f"a repeated name: {path!r}")
+        if entry.hard_link:
+            first = entries[entry.hard_link]
+            if first.hard_link or (first.kind, entry.kind, first.sha256) != ("file", "file", entry.sha256):
+                raise ValueError(f"a hard link to something else: {path!r}")
+        parent = entries.get(parent_of(path))
+        if parent is None or parent.kind != "dir":
+            tops.append(path)
+        entries[path] = entry
+    for path in tops:
+        if any(above in entries for above in ancestors(path)):
+            raise ValueError(f"a member that is not in a folder: {path!r}")
+    return entries

@@ -1,0 +1,131 @@
+"""The values that this package hands out."""
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Kind = Literal["file", "dir", "symlink", "fifo", "socket", "device"]
+Progress = Callable[[int, int], None]
+SUFFIX = ".tar.gz"
+
+
+class Entry(NamedTuple):
+    """One name on disk. The fields, in this order, are a row of the index."""
+
+    path: str
+    kind: Kind
+    mode: int
+    uid: int
+    gid: int
+    mtime_ns: int
+    size: int
+    sha256: str = ""
+    link: str = ""
+    hard_link: str = ""  # the file's first name, in each of its later names
+    ctime_ns: int = 0
+    inode: int = 0
+    device: str = ""  # "c" or "b", major, minor: "c 1 3"
+    offset: int = 0  # of the header, in the uncompressed tar stream
+
+    @property
+    def stored_bytes(self) -> int:
+        return 0 if self.hard_link else self.size
+
+    @property
+    def stamp(self) -> tuple[int, int, int, int]:
+        """What any write to the file changes."""
+        return self.size, self.mtime_ns, self.ctime_ns, self.inode
+
+
+class Obstacle(NamedTuple):
+    path: str
+    why: Literal["unreadable", "changed", "unremovable"]
+
+
+class Changes(NamedTuple):
+    added: list[str]
+    removed: list[str]
+    modified: list[str]
+
+
+@dataclass(frozen=True)
+class Tree:
+    """What is on disk, each folder before its contents."""
+
+    entries: dict[str, Entry] = field(repr=False)
+    obstacles: tuple[Obstacle, ...] = field(repr=False)
+
+    @property
+    def files(self) -> int:
+        return sum(entry.kind == "file" for entry in self.entries.values())
+
+    @property
+    def bytes(self) -> int:
+        return total_bytes(self.entries.values())
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An archive and its index. Paths stay out of the repr, which a notebook would save."""
+
+    archive: Path = field(repr=False)
+    label: str
+    created: datetime
+    roots: tuple[str, ...] = field(repr=False)
+    entries: dict[str, Entry] = field(repr=False)
+    skipped: tuple[Obstacle, ...] = field(repr=False)
+    files: int
+    bytes: int
+
+    @property
+    def instructions(self) -> Path:
+        return instructions_for(self.archive)
+
+
+class Summary(NamedTuple):
+    """A line of a listing. With a `problem` (an error code), `created` is the file's time and counts are 0."""
+
+    archive: Path
+    label: str
+    created: datetime
+    files: int
+    bytes: int
+    roots: tuple[str, ...]
+    size: int
+    problem: str = ""
+
+    @property
+    def damaged(self) -> bool:
+        return bool(self.problem)
+
+
+class Meter:
+    """Adds up bytes, and tells `progress` at most 20 times a second."""
+
+    def __init__(self, progress: Progress | None = None, total: int = 0) -> None:
+        self._progress = progress
+        self._total = total
+        self._done = 0
+        self._due = 0.0
+
+    def add(self, count: int) -> None:
+        self._done += count
+        if self._progress and (now := time.monotonic()) >= self._due:
+            self._due = now + 0.05
+            self._progress(min(self._done, self._total), self._total)
+
+    def finish(self) -> None:
+        if self._progress:
+            self._progress(self._total, self._total)
+
+
+def total_bytes(entries: Iterable[Entry]) -> int:
+    """The size of the contents, a hard-linked file counted once."""
+    return sum(entry.stored_bytes for entry in entries)
+
+
+def instructions_for(archive: Path) -> Path:
+    return archive.with_name(archive.name.removesuffix(SUFFIX) + ".restore.txt")

@@ -1,0 +1,191 @@
+"""The folder of archives: making, listing and deleting them."""
+
+import fcntl
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from .blocks import BlockWriter, workers
+from .errors import SnapshotError, require_room, writing
+from .folders import publish
+from .index import Head, member_name, open_archive, read_head, read_index, write_index
+from .model import SUFFIX, Meter, Progress, Snapshot, Summary, instructions_for
+from .pack import Packer
+from .reader import read_back
+from .tree import ancestors, anchor, outermost, scan
+
+SCRATCH = ".partial-"
+ROOM_PER_ENTRY = 512  # a compressed header and index row take far less
+
+STEPS = """\
+# How to restore this snapshot with plain tar. Stop everything that uses these files, then
+# run this file with sh, as their owner. Nothing is deleted or merged: what is there now gets a new name.
+set -eu
+archive={archive}
+
+# 1. Check the archive.
+gzip -t "$archive"
+
+# 2. Move aside what is there now.
+suffix=".aside-$(date +%Y%m%dT%H%M%S)-$$"
+aside() {{ if [ -e "$1" ] || [ -L "$1" ]; then mv "$1" "$1$suffix"; fi; }}
+{moves}
+
+# 3. Unpack. To look without restoring, leave out step 2 and put an empty folder in place of /.
+tar -xpzf "$archive" -C / --exclude {index}
+"""
+
+
+def create(
+    roots: Iterable[str | Path],
+    folder: Path,
+    *,
+    label: str,
+    live: bool = False,
+    skip_unreadable: bool = False,
+    boundary: Iterable[str | Path] = (),
+    progress: Progress | None = None,
+) -> Snapshot:
+    """Archive `roots` into `folder`. The archive gets its name only once it is on disk and has been read back.
+
+    With `live`, files may change meanwhile, and a SQLite database in use is stored as one consistent file.
+    `progress` counts each byte twice: written, then read back.
+    """
+    anchored = list(dict.fromkeys(map(anchor, roots)))
+    with writing():
+        folder = _safe_folder(folder, [*anchored, *boundary])
+    created = datetime.now(UTC)
+    name = f"{created:%Y%m%dT%H%M%SZ}-{re.sub('[^A-Za-z0-9_-]', '-', label)[:40]}-{os.urandom(4).hex()}"
+    archive = folder / (name + SUFFIX)
+    tree = scan(anchored)
+    if tree.obstacles and not skip_unreadable:
+        raise SnapshotError("snapshot_blocked", obstacles=tree.obstacles)
+    needed = tree.bytes + tree.bytes // 1000 + ROOM_PER_ENTRY * (len(tree.entries) + 32)
+    meter = Meter(progress, 2 * tree.bytes)
+    with writing(needed), _scratch(folder, name, needed) as scratch:
+        partial, steps = _private_file(scratch / "archive"), _private_file(scratch / "steps")
+        with partial.open("r+b") as file, workers() as pool:
+            stream = BlockWriter(file, pool)
+            packer = Packer(stream, scratch, meter, live=live)
+            packer.pack(tree.entries)
+            skipped = list(dict.fromkeys([*tree.obstacles, *packer.skipped]))
+            if not skip_unreadable and (unreadable := [o for o in skipped if o.why == "unreadable"]):
+                raise SnapshotError("snapshot_blocked", obstacles=unreadable)
+            head = Head(
+                name, label, created.isoformat(), anchored, skipped,
+                tree.files, tree.bytes, stream.position, stream.finish(),
+            )  # fmt: skip
+            write_index(file, head, tree.entries.values())
+            file.flush()
+            synced = pool.submit(_sync, partial)
+            del tree  # the index is about to be read again
+            snapshot = read_index(partial)
+            read_back(snapshot, meter)
+            synced.result()
+        moves = "\n".join(f"aside {shlex.quote(root)}" for root in outermost(anchored))
+        text = STEPS.format(archive=shlex.quote(str(archive)), moves=moves, index=member_name(name))
+        steps.write_bytes(os.fsencode(text))
+        _sync(steps)
+        publish(steps, instructions_for(archive))
+        publish(partial, archive)
+        _sync(folder)
+    return replace(snapshot, archive=archive)
+
+
+def _safe_folder(folder: Path, boundary: list[str | Path]) -> Path:
+    real = os.path.realpath(folder)
+    chain = [real, *ancestors(real), "/"]
+    # Compare inodes too: a folder has other names on a case-blind disk or through a bind mount.
+    inodes = {_inode(place) for place in chain} - {None}
+    for root in boundary:
+        if os.path.realpath(root) in chain or _inode(root) in inodes:
+            raise SnapshotError("unsafe_destination", f"{real} is within {root}")
+    return Path(real)
+
+
+def _inode(path: str | Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = os.stat(path)
+        return status.st_dev, status.st_ino
+    return None
+
+
+@contextmanager
+def _scratch(folder: Path, name: str, needed: int) -> Iterator[Path]:
+    """A place to work in. Writers share a lock on the folder, so one that is alone can clear leftovers."""
+    if not folder.exists():
+        require_room(folder, needed)
+    for missing in reversed([place for place in (folder, *folder.parents) if not place.exists()]):
+        missing.mkdir(0o700, exist_ok=True)
+        _sync(missing.parent)
+    lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        status = os.fstat(lock)
+        if status.st_mode & 0o077 or os.geteuid() not in (0, status.st_uid):
+            raise SnapshotError("destination_not_private", folder)
+        with suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for leftover in folder.glob(f"{SCRATCH}????????T??????Z-*"):
+                _clear(leftover)
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        require_room(folder, needed)
+        scratch = folder / (SCRATCH + name)
+        scratch.mkdir(0o700)
+        try:
+            yield scratch
+        finally:
+            _clear(scratch)
+    finally:
+        os.close(lock)
+
+
+def _clear(scratch: Path) -> None:
+    archive = scratch.with_name(scratch.name.removeprefix(SCRATCH) + SUFFIX)
+    if not archive.exists():
+        instructions_for(archive).unlink(missing_ok=True)
+    shutil.rmtree(scratch)
+
+
+def _private_file(path: Path) -> Path:
+    path.touch(0o600, exist_ok=False)
+    return path
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def list_archives(folder: Path) -> list[Summary]:
+    """The archives in `folder`, oldest first. Only their indexes are checked."""
+    summaries = []
+    for archive in folder.glob("*" + SUFFIX):
+        with suppress(FileNotFoundError):
+            summaries.append(_summary(archive))
+    return sorted(summaries, key=lambda summary: (summary.created, summary.archive))
+
+
+def _summary(archive: Path) -> Summary:
+    status = archive.stat()
+    try:
+        with open_archive(archive) as file:
+            head, _ = read_head(file)
+    except SnapshotError as error:
+        return Summary(archive, "", datetime.fromtimestamp(status.st_mtime, UTC), 0, 0, (), status.st_size, error.code)
+    created = datetime.fromisoformat(head.created)
+    return Summary(archive, head.label, created, head.files, head.bytes, tuple(head.roots), status.st_size)
+
+
+def delete(archive: Path) -> None:
+    with writing():
+        archive.unlink(missing_ok=True)
+        instructions_for(archive).unlink(missing_ok=True)

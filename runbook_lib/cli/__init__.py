@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from runbook_lib.cli.classify import classify
 from runbook_lib.cli.common import emit, say
 from runbook_lib.errors import RunbookError, UsageError, explain
 
@@ -19,6 +20,9 @@ app = typer.Typer(
 @app.callback()
 def _group() -> None:
     pass
+
+
+app.command()(classify)
 
 
 def main() -> None:

@@ -143,6 +143,6 @@ class BlockReader:
             data = _expand(member)
             if isal_zlib.crc32(member) != checksum or len(data) != min(BLOCK, self._size - number * BLOCK):
                 raise ValueError("it differs from the index")
-        except (OSError, ValueError, IndexError, isal_zlib.error) as error:
+        except (OSError, ValueError, IndexError, igzip_lib.IsalError) as error:  # type: ignore[misc]
             raise SnapshotError("archive_damaged", f"block {number}: {error}") from error
         return memoryview(data)

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import stat
 import struct
 import zlib
@@ -26,6 +27,7 @@ FORMAT = 1
 TRAILER = struct.Struct("<16sIQ32s1037s")
 TRAILER_START = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff" + struct.pack("<H2sH", 48, b"RB", 44)
 TRAILER_END = b"\x01\x00\x04\xff\xfb" + bytes(1024) + struct.pack("<II", zlib.crc32(bytes(1024)), 1024)
+DEVICE = re.compile(r"[bc] \d{1,9} \d{1,9}")
 FIELD_TYPES = tuple(map(type, Entry("", "file", 0, 0, 0, 0, 0)))
 
 
@@ -130,10 +132,14 @@ def _checked(rows: Iterable[Entry]) -> dict[str, Entry]:
     tops = []
     for entry in rows:
         path = entry.path
-        if tuple(map(type, entry)) != FIELD_TYPES or entry.kind not in kinds or entry.size < 0:
+        if tuple(map(type, entry)) != FIELD_TYPES or entry.kind not in kinds or min(entry.size, entry.offset) < 0:
             raise ValueError(f"a malformed row: {path!r}")
         if path[:1] != "/" or path[1:2] in "/" or "\0" in path + entry.link or os.path.normpath(path) != path:
             raise ValueError(f"an unsafe name: {path!r}")
+        if abs(entry.mtime_ns) >> 90 or (entry.uid | entry.gid) >> 32 or entry.mode >> 12 or entry.size >> 63:
+            raise ValueError(f"a number out of range: {path!r}")
+        if not (DEVICE.fullmatch(entry.device) if entry.kind == "device" else not entry.device):
+            raise ValueError(f"a malformed device: {path!r}")
         if path in entries:
             raise ValueError(f"a repeated name: {path!r}")
         if entry.hard_link:

@@ -1,0 +1,96 @@
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+
+import pytest
+
+from runbook_lib import snapshot
+from tests.snapshot.support import picture
+
+# Commits two rows at a time, and prints how many there are. "rest" and "unfinished" stop after 100.
+WRITER = """
+import itertools, sqlite3, sys
+path, journal, habit = sys.argv[1:]
+db = sqlite3.connect(path, isolation_level=None, timeout=30)
+db.executescript(f"PRAGMA journal_mode={journal}; PRAGMA synchronous=OFF; CREATE TABLE t (x)")
+add = "INSERT INTO t VALUES (randomblob(900));"
+for rows in itertools.count(2, 2):
+    db.executescript(f"BEGIN; {add} {add} COMMIT")
+    if rows == 100:
+        if habit == "unfinished":
+            db.executescript("PRAGMA cache_size=1; BEGIN; UPDATE t SET x = zeroblob(900);" + add * 101)
+        print(rows, flush=True)
+        if habit != "busy":
+            input()
+"""
+
+
+@contextmanager
+def writer(path, journal, habit):
+    path.parent.mkdir()
+    command = [sys.executable, "-c", WRITER, path, journal, habit]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"100\n"
+            yield process
+        finally:
+            process.kill()
+
+
+def archived_rows(taken, path, tmp_path):
+    assert (list(taken.entries), taken.skipped) == ([str(path.parent), str(path)], ())
+    snapshot.extract_file(taken, str(path), tmp_path / "copy")
+    with closing(sqlite3.connect(tmp_path / "copy")) as copy:
+        assert copy.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        return copy.execute("SELECT count(*) FROM t WHERE x != zeroblob(900)").fetchone()[0]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "odd ?#% folder/agent.sqlite"
+
+
+def test_a_database_being_written_is_captured_whole(path, backups, tmp_path):
+    with writer(path, "WAL", "busy") as process:
+        with closing(sqlite3.connect(path)) as reader:
+            (committed,) = reader.execute("SELECT count(*) FROM t").fetchone()
+        taken = snapshot.create([path.parent], backups, label="x", live=True)
+        assert process.poll() is None
+    rows = archived_rows(taken, path, tmp_path)
+    assert rows >= committed
+    assert rows % 2 == 0
+
+
+@pytest.mark.parametrize("crashed", [False, True], ids=["open", "crashed"])
+@pytest.mark.parametrize(("journal", "habit"), [("WAL", "rest"), ("WAL", "unfinished"), ("DELETE", "unfinished")])
+def test_a_database_at_rest_gives_its_committed_rows_and_is_untouched(path, backups, tmp_path, journal, habit, crashed):
+    with writer(path, journal, habit) as process:
+        if crashed:
+            process.kill()
+            process.wait()
+        before = picture(path.parent)
+        taken = snapshot.create([path.parent], backups, label="x", live=True)
+        assert picture(path.parent) == before
+    assert archived_rows(taken, path, tmp_path) == 100
+
+
+@pytest.mark.parametrize("state", ["not live", "closed", "bad header", "bad page"])
+def test_otherwise_a_database_and_its_sidecars_are_kept_byte_for_byte(path, backups, state):
+    with writer(path, "WAL", "rest"):
+        pass
+    if state != "not live":
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("PRAGMA wal_checkpoint")
+    if state.startswith("bad"):
+        path.with_name(path.name + "-wal").write_bytes(b"left behind")
+        with path.open("r+b") as file:
+            file.seek(16 if state == "bad header" else 3 * 4096)
+            file.write(b"\xff" * 64)
+    before = picture(path.parent)
+    taken = snapshot.create([path.parent], backups, label="x", live=state != "not live")
+    assert picture(path.parent) == before
+    assert (len(os.listdir(path.parent)) == 1) == (state == "closed")
+    for file in path.parent.iterdir():
+        assert snapshot.read_file(taken, str(file)) == file.read_bytes()

@@ -6,6 +6,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import BinaryIO
 
@@ -14,13 +15,18 @@ from isal import igzip_lib, isal_zlib
 from .errors import SnapshotError
 
 BLOCK = 1 << 20
-AHEAD = 16  # blocks in flight, which bounds memory
+AHEAD = 8  # blocks in flight, which bounds memory
 GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 Table = list[tuple[int, int]]  # the length and CRC-32 of each block as it lies in the file
 
 
-def workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+@contextmanager
+def workers() -> Iterator[Executor]:
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def compress(data: bytes | bytearray) -> bytes:
@@ -96,16 +102,34 @@ class BlockWriter:
             self._pending.popleft().result()
 
 
+class Blocks:
+    """The blocks of an open archive, which any number of readers may share."""
+
+    def __init__(self, file: BinaryIO, pool: Executor, table: Table, size: int) -> None:
+        self.pool = pool
+        self.size = size
+        self._file = file
+        self._table = table
+        self._starts = [0, *accumulate(length for length, _ in table)]
+
+    def load(self, number: int) -> memoryview:
+        try:
+            length, checksum = self._table[number]
+            member = os.pread(self._file.fileno(), length, self._starts[number])
+            data = _expand(member)
+            if isal_zlib.crc32(member) != checksum or len(data) != min(BLOCK, self.size - number * BLOCK):
+                raise ValueError("it differs from the index")
+        except (OSError, ValueError, IndexError, igzip_lib.IsalError) as error:  # type: ignore[misc]
+            raise SnapshotError("archive_damaged", f"block {number}: {error}") from error
+        return memoryview(data)
+
+
 class BlockReader:
     """Reads forwards, expanding the `wanted` blocks ahead of time and any other on demand."""
 
-    def __init__(self, file: BinaryIO, pool: Executor, table: Table, size: int, wanted: Iterable[int]) -> None:
+    def __init__(self, blocks: Blocks, wanted: Iterable[int]) -> None:
         self.position = 0
-        self._file = file
-        self._pool = pool
-        self._table = table
-        self._size = size
-        self._starts = [0, *accumulate(length for length, _ in table)]
+        self._blocks = blocks
         self._wanted = iter(wanted)
         self._ahead: deque[tuple[int, Future[memoryview]]] = deque()
         self._number = -1
@@ -129,20 +153,9 @@ class BlockReader:
     def _fetch(self, number: int) -> memoryview:
         while True:
             while len(self._ahead) < AHEAD and (upcoming := next(self._wanted, None)) is not None:
-                self._ahead.append((upcoming, self._pool.submit(self._load, upcoming)))
+                self._ahead.append((upcoming, self._blocks.pool.submit(self._blocks.load, upcoming)))
             if not self._ahead or self._ahead[0][0] > number:
-                return self._load(number)
+                return self._blocks.load(number)
             loaded, block = self._ahead.popleft()
             if loaded == number:
                 return block.result()
-
-    def _load(self, number: int) -> memoryview:
-        try:
-            length, checksum = self._table[number]
-            member = os.pread(self._file.fileno(), length, self._starts[number])
-            data = _expand(member)
-            if isal_zlib.crc32(member) != checksum or len(data) != min(BLOCK, self._size - number * BLOCK):
-                raise ValueError("it differs from the index")
-        except (OSError, ValueError, IndexError, igzip_lib.IsalError) as error:  # type: ignore[misc]
-            raise SnapshotError("archive_damaged", f"block {number}: {error}") from error
-        return memoryview(data)

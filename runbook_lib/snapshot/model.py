@@ -1,5 +1,6 @@
 """The values that this package hands out."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -110,12 +111,15 @@ class Meter:
         self._total = total
         self._done = 0
         self._due = 0.0
+        self._lock = threading.Lock()
 
     def add(self, count: int) -> None:
-        self._done += count
-        if self._progress and (now := time.monotonic()) >= self._due:
-            self._due = now + 0.05
-            self._progress(min(self._done, self._total), self._total)
+        if self._progress:
+            with self._lock:
+                self._done += count
+                if (now := time.monotonic()) >= self._due:
+                    self._due = now + 0.05
+                    self._progress(min(self._done, self._total), self._total)
 
     def finish(self) -> None:
         if self._progress:

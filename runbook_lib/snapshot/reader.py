@@ -2,30 +2,37 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from . import tar
-from .blocks import BLOCK, BlockReader, workers
+from .blocks import BLOCK, BlockReader, Blocks, workers
 from .errors import SnapshotError, writing
 from .folders import publish
 from .index import open_archive, read_head, read_index
 from .model import Entry, Meter, Progress, Snapshot
 from .tree import anchor
 
+PART_BYTES = 16 * BLOCK
+Contents = Iterator[memoryview]
+
 
 class Reader:
-    def __init__(self, stream: BlockReader, size: int, meter: Meter) -> None:
-        self._stream = stream
-        self._size = size
-        self._meter = meter
-        self._gaps = False
+    """Reads members, fastest when they are the ones named here and come in the archive's order."""
 
-    def contents(self, entry: Entry) -> Iterator[memoryview]:
+    def __init__(self, blocks: Blocks, members: Iterable[Entry], meter: Meter) -> None:
+        wanted: set[int] = set()
+        for member in members:
+            end = min(member.offset + tar.RECORD + member.stored_bytes, blocks.size)
+            wanted.update(range(member.offset // BLOCK, end // BLOCK + 1))
+        self.stream = BlockReader(blocks, sorted(wanted))
+        self._meter = meter
+
+    def contents(self, entry: Entry) -> Contents:
         """The member's bytes. They are proven only once the iterator has ended."""
-        stream = self._stream
-        self._gaps |= stream.position != entry.offset
+        stream = self.stream
         stream.position = entry.offset
         sound = stream.matches(tar.header(entry))
         if sound and entry.kind == "file" and not entry.hard_link:
@@ -38,39 +45,66 @@ class Reader:
         if not sound:
             raise SnapshotError("archive_damaged", f"differs from the index: {entry.path!r}")
 
-    def check(self, entry: Entry) -> None:
-        for _ in self.contents(entry):
-            pass
 
-    def require_all_read(self) -> None:
-        if self._gaps or self._stream.position != self._size:
-            raise SnapshotError("archive_damaged", "it holds something that the index does not list")
+def check(contents: Contents) -> None:
+    for _ in contents:
+        pass
 
 
 @contextmanager
-def reading(archive: Path, members: Collection[Entry], meter: Meter) -> Iterator[Reader]:
-    """A reader that is fast for these members in the archive's order."""
+def _open_blocks(archive: Path) -> Iterator[Blocks]:
     with open_archive(archive) as file, workers() as pool:
         head, _ = read_head(file)
-        wanted: set[int] = set()
-        for offset, size in ((member.offset, member.stored_bytes) for member in members):
-            wanted.update(range(offset // BLOCK, min(offset + tar.RECORD + size, head.stream_size) // BLOCK + 1))
-        stream = BlockReader(file, pool, head.blocks, head.stream_size, sorted(wanted))
-        yield Reader(stream, head.stream_size, meter)
+        yield Blocks(file, pool, head.blocks, head.stream_size)
 
 
-def read_back(snapshot: Snapshot, meter: Meter) -> None:
-    with reading(snapshot.archive, snapshot.entries.values(), meter) as reader:
-        for entry in snapshot.entries.values():
-            reader.check(entry)
-        reader.require_all_read()
+@contextmanager
+def reading(archive: Path, members: Iterable[Entry], meter: Meter) -> Iterator[Reader]:
+    with _open_blocks(archive) as blocks:
+        yield Reader(blocks, members, meter)
+
+
+def read_all(
+    snapshot: Snapshot,
+    meter: Meter,
+    use: Callable[[Entry, Contents], object] = lambda entry, contents: None,
+    prepare: Callable[[list[Entry]], None] = lambda part: None,
+) -> None:
+    """Check every member, and that nothing lies between them.
+
+    Parts of the archive are read side by side. Each goes through `prepare` in order and in this thread;
+    then its members go through `use` in another.
+    """
+
+    def read_part(part: list[Entry], start: int, end: int) -> None:
+        reader = Reader(blocks, part, meter)
+        for entry in part:
+            if entry.offset != start:
+                raise SnapshotError("archive_damaged", f"an unlisted member precedes {entry.path!r}")
+            contents = reader.contents(entry)
+            use(entry, contents)
+            check(contents)
+            start = reader.stream.position
+        if start != end:
+            raise SnapshotError("archive_damaged", "it holds an unlisted member")
+
+    entries = snapshot.entries.values()
+    parts = [list(part) for _, part in groupby(entries, lambda entry: entry.offset // PART_BYTES)] or [[]]
+    with _open_blocks(snapshot.archive) as blocks, workers() as pool:
+        edges = [0, *(part[0].offset for part in parts[1:]), blocks.size]
+        jobs = []
+        for part, (start, end) in zip(parts, pairwise(edges), strict=True):
+            prepare(part)
+            jobs.append(pool.submit(read_part, part, start, end))
+        for job in jobs:
+            job.result()
     meter.finish()
 
 
 def verify(archive: Path, *, progress: Progress | None = None) -> Snapshot:
     """Read the whole archive, and fail unless it is exactly what its index describes."""
     snapshot = read_index(archive)
-    read_back(snapshot, Meter(progress, snapshot.bytes))
+    read_all(snapshot, Meter(progress, snapshot.bytes))
     return snapshot
 
 

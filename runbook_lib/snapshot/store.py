@@ -17,7 +17,7 @@ from .folders import publish
 from .index import Head, member_name, open_archive, read_head, read_index, write_index
 from .model import SUFFIX, Meter, Progress, Snapshot, Summary, instructions_for
 from .pack import Packer
-from .reader import read_back
+from .reader import read_all
 from .tree import ancestors, anchor, outermost, scan
 
 SCRATCH = ".partial-"
@@ -86,7 +86,7 @@ def create(
             synced = pool.submit(_sync, partial)
             del tree  # the index is about to be read again
             snapshot = read_index(partial)
-            read_back(snapshot, meter)
+            read_all(snapshot, meter)
             synced.result()
         moves = "\n".join(f"aside {shlex.quote(root)}" for root in outermost(anchored))
         text = STEPS.format(archive=shlex.quote(str(archive)), moves=moves, index=member_name(name))

@@ -15,7 +15,7 @@ from .errors import require_room, writing
 from .folders import Keys, borrowed_keys, publish, remove
 from .index import read_index
 from .model import Entry, Meter, Progress, Snapshot
-from .reader import Reader, holder, reading
+from .reader import Contents, check, holder, read_all, reading
 from .tree import ancestors, anchor, look, parent_of, scan, within_any
 
 CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -33,19 +33,19 @@ def _set_attributes(target: str | int, entry: Entry) -> None:
     os.utime(target, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=follow)
 
 
-def _make(path: str, member: Entry, reader: Reader) -> bool:
+def _make(path: str, member: Entry, contents: Contents) -> bool:
     """Make a file, link or node at a free name. False for a socket or device that the system does not allow."""
     if member.kind == "file":
         descriptor = os.open(path, CREATE, 0o600)
         try:
-            for piece in reader.contents(member):
+            for piece in contents:
                 while piece:
                     piece = piece[os.write(descriptor, piece) :]
             _set_attributes(descriptor, member)
         finally:
             os.close(descriptor)
         return True
-    reader.check(member)
+    check(contents)
     if member.kind == "symlink":
         os.symlink(member.link, path)
     elif member.kind == "fifo":
@@ -83,27 +83,26 @@ def restore(archive: Path, destination: Path, *, progress: Progress | None = Non
 def _unpack(snapshot: Snapshot, top: str, meter: Meter) -> None:
     # Every folder that is written to is one that mkdir made here, so no write passes through a link.
     made = {""}
-    entries = snapshot.entries.values()
-    with reading(snapshot.archive, entries, meter) as reader:
-        for entry in entries:
-            if parent_of(entry.path) not in made:
-                for folder in sorted(set(ancestors(entry.path)) - made):
-                    os.mkdir(top + folder, 0o700)
-                    made.add(folder)
-            if entry.kind == "dir":
-                reader.check(entry)
-                os.mkdir(top + entry.path, 0o700)
-                made.add(entry.path)
-            elif entry.hard_link:
-                reader.check(entry)
-                os.link(top + entry.hard_link, top + entry.path)
-            else:
-                _make(top + entry.path, entry, reader)
-        reader.require_all_read()
-    for entry in reversed(entries):
+
+    def make_folders(part: list[Entry]) -> None:
+        for entry in part:
+            folder = entry.path if entry.kind == "dir" else parent_of(entry.path)
+            if folder not in made:
+                for missing in sorted({folder, *ancestors(folder)} - made):
+                    os.mkdir(top + missing, 0o700)
+                    made.add(missing)
+
+    def make(entry: Entry, contents: Contents) -> None:
+        if entry.kind != "dir" and not entry.hard_link:
+            _make(top + entry.path, entry, contents)
+
+    read_all(snapshot, meter, make, make_folders)
+    for entry in snapshot.entries.values():
+        if entry.hard_link:
+            os.link(top + entry.hard_link, top + entry.path, follow_symlinks=False)
+    for entry in reversed(snapshot.entries.values()):
         if entry.kind == "dir":
             _set_attributes(top + entry.path, entry)
-    meter.finish()
 
 
 def put_back(
@@ -198,7 +197,7 @@ class _PutBack:
                             os.link(twin, entry.path)
                             continue
                 try:
-                    if _make(partial, member, reader):
+                    if _make(partial, member, reader.contents(member)):
                         publish(partial, entry.path)
                     elif entry.kind == "device":
                         self.conflicts.add(entry.path)

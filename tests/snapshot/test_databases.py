@@ -94,3 +94,10 @@ def test_otherwise_a_database_and_its_sidecars_are_kept_byte_for_byte(path, back
     assert (len(os.listdir(path.parent)) == 1) == (state == "closed")
     for file in path.parent.iterdir():
         assert snapshot.read_file(taken, str(file)) == file.read_bytes()
+
+
+def test_the_written_steps_leave_no_later_wal_beside_a_database(path, backups):
+    with writer(path, "WAL", "rest"):
+        taken = snapshot.create([path], backups, label="x", live=True)
+    subprocess.run(["sh", taken.instructions], check=True)
+    assert [name for name in os.listdir(path.parent) if ".aside-" not in name] == [path.name]

@@ -141,3 +141,13 @@ def test_a_format_1_archive_still_opens_without_its_side_file(tmp_path):
     assert (root / "locked/twin.md").samefile(root / "notes/today.md")
     assert (root / ("long" * 40)).read_text() == "long"
     assert (root / "pipe").is_fifo()
+
+
+def test_an_archive_of_many_parts_comes_back_whole(source, backups, tmp_path):
+    for folder in ("locked-too", "m", "z"):
+        (source / folder).mkdir()
+        (source / folder / "large").write_bytes(os.urandom(BLOCK + 1) * 12)
+    os.link(source / "config.json", source / "z/far-twin")
+    taken = snapshot.create([source], backups, label="parts")
+    snapshot.restore(taken.archive, tmp_path / "copy")
+    assert picture(under(tmp_path / "copy", source)) == picture(source)

@@ -34,8 +34,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True)
-def _away_from_real_installs(tmp_path_factory):
+def away_from_real_installs(tmp_path_factory):
     """Has its own MonkeyPatch, so that a test's `monkeypatch.undo()` cannot take the fence down."""
     base = tmp_path_factory.mktemp("user")
     (base / "home").mkdir()
@@ -48,7 +47,17 @@ def _away_from_real_installs(tmp_path_factory):
         patch.setenv("RUNBOOK_HOME", str(base / "runbook"))
         patch.setenv("RUNBOOK_REPORTS", str(base / "reports"))
         patch.setenv("RUNBOOK_CACHE", str(CACHE))
+        if shutil.which("openclaw"):
+            # The developer's own CLI finds their gateway service whatever HOME is.
+            (base / "openclaw").write_text("#!/bin/sh\necho 'Use the sandbox fixture.' >&2\nexit 127\n")
+            (base / "openclaw").chmod(0o755)
+            patch.setenv("PATH", str(base), prepend=os.pathsep)
         yield
+
+
+# Once for the session as well, as fixtures of a wider scope are set up before those of a test.
+_session_fence = pytest.fixture(away_from_real_installs, scope="session", autouse=True, name="_session_fence")
+_test_fence = pytest.fixture(away_from_real_installs, autouse=True, name="_test_fence")
 
 
 def obtain_as_user(version):

@@ -105,14 +105,14 @@ def _install(version: str, folder: Path, say: Say) -> None:
     # and migrate the install that they find there. Its dependencies come prebuilt and need no scripts.
     package = folder / "node_modules/openclaw"
     for script in ("preinstall", "postinstall"):
-        command = [node.with_name("npm"), "run", script, "--if-present", "--prefix", package]
+        command = (node.with_name("npm"), "run", script, "--if-present", "--prefix", package)
         _run_isolated(command, node, "OpenClaw's install script failed.")
 
 
 def _download(node: Path, folder: Path, *args: str) -> str:
     """Run npm with the user's registry and proxy settings. No package's code may run here."""
     path = os.pathsep.join([str(node.parent), os.environ.get("PATH", os.defpath)])
-    command = [node.with_name("npm"), *args, "--prefix", folder, "--no-update-notifier"]
+    command = (node.with_name("npm"), *args, "--prefix", folder, "--no-update-notifier")
     return _run(command, {**os.environ, "PATH": path}, folder, "npm could not fetch that OpenClaw release.")
 
 

@@ -1,0 +1,276 @@
+"""The sections of a post-mortem that come from the receipts. A stage that was not reached has no blocks."""
+
+from collections.abc import Iterator, Sequence
+
+from runbook_lib.incident.assessment import Assessment
+from runbook_lib.incident.receipts import CHECKLIST, Receipts, TargetReceipt
+from runbook_lib.postmortem import document as doc
+from runbook_lib.postmortem.document import Block, Figure, Mark, Paragraph, Table
+from runbook_lib.postmortem.timeline import chart_of, seconds_waiting, seconds_working, spans_of
+from runbook_lib.postmortem.words import count, duration, moment, sentence, size
+from runbook_lib.rules.gate import CHECKS
+from runbook_lib.rules.notes import NoteReceipt
+from runbook_lib.rules.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, VERIFIED, Layer
+
+_CHECK_WORDS = dict(
+    zip(
+        CHECKS,
+        (
+            "The config is valid",
+            "Memory files match their hashes",
+            "The index is ready",
+            "Search finds the canary",
+            "The fault is gone and a task succeeds",
+        ),
+        strict=True,
+    )
+)
+_RESULTS = {"passed": Mark("passed", "good"), "failed": Mark("failed", "bad"), "not_run": Mark("not run", "warn")}
+_GATEWAY = {
+    "not_running": "No gateway was running.",
+    "left_running": "The plan leaves the gateway running.",
+    "stopped_and_restarted": "The plan stops the gateway, and starts it again afterwards.",
+    "in_the_way": "A running gateway is in the way.",
+}
+_REMOVALS = ("delete", "unlink")
+
+
+def impact(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    spans, figures = spans_of(receipts), []
+    if found.state in VERIFIED and receipts.verification:
+        elapsed = (receipts.verification.at - receipts.opened_at).total_seconds()
+        figures.append(Figure(duration(elapsed), "from opening to verified"))
+    elif spans:
+        figures.append(Figure(duration(seconds_working(spans)), "of work by the runbook"))
+    if waited := seconds_waiting(spans):
+        figures.append(Figure(duration(waited), "spent waiting"))
+    if diagnosis := receipts.diagnosis:
+        faults = sum(finding.severity == "fault" for finding in diagnosis.findings)
+        figures.append(_figure(diagnosis.agents, "agent", "on the install"))
+        figures.append(_figure(faults, "fault", "found"))
+    removed = sum(receipts.execution.removed_files.values()) if receipts.execution else 0
+    if receipts.execution and not receipts.execution.finished_at:
+        figures.append(Figure("Not known", "how many files the action removed"))
+    else:
+        figures.append(_figure(removed, "file", "removed by the action"))
+    if receipts.backup and (snapshot := receipts.backup.snapshot):
+        figures.append(Figure(size(snapshot.bytes), f"backed up, in {count(snapshot.files, 'file')}"))
+    yield doc.Figures(figures)
+    yield Paragraph("The clock starts when the incident was opened; the fault may be older.", quiet=True)
+
+
+def evidence(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    if not (diagnosis := receipts.diagnosis):
+        return
+    if diagnosis.layer:
+        basis = "observed in the install" if diagnosis.basis == "observed" else "asserted by the operator, not observed"
+        yield Paragraph(f"Layer `{diagnosis.layer}`, {basis}. It means: {LAYER_MEANINGS[diagnosis.layer]}.")
+    if symptom := SYMPTOMS.get(diagnosis.symptom or ""):
+        yield Paragraph(f"The operator's symptom was `{diagnosis.symptom}`: {symptom.words}.")
+    rows: list[Sequence[doc.Cell]] = []
+    for finding in sorted(diagnosis.findings, key=lambda f: (f.severity, f.layer is not diagnosis.layer)):
+        fault = Mark("fault", "bad") if finding.certain else Mark("suspected", "warn")
+        weight = fault if finding.severity == "fault" else Mark("notice", "plain")
+        rows.append((weight, finding.layer, sentence(finding), f"`{finding.code}`"))
+    yield Table(("Finding", "Layer", "What was seen", "Code"), rows) if rows else Paragraph("There were no findings.")
+    yield from _listed("Doubts", diagnosis.doubts)
+    accepted = {True: "accepted the config", False: "rejected the config", None: "gave no verdict on the config"}
+    opening = diagnosis.opening_snapshot
+    yield Paragraph(
+        f"OpenClaw {accepted[diagnosis.config_accepted]}. Before it was asked anything, an opening snapshot took "
+        f"{count(opening.files, 'file')} ({size(opening.bytes)}).",
+        quiet=True,
+    )
+
+
+def wider_actions(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    layer, chosen = found.evidence.layer, found.evidence.action
+    if not layer:
+        yield Paragraph("While the failing layer is not known, the gate refuses every action.")
+        return
+    names = list(ACTIONS)
+    wider = names[names.index(chosen) + 1 :] if chosen in ACTIONS and found.verdict.rule > 2 else names
+    rows: list[Sequence[doc.Cell]] = []
+    for name, action in ACTIONS.items():
+        needs = f"Needs a fault in {' or '.join(action.permitted_by)}."
+        if name == chosen and found.verdict.rule in (2, 4, 5):
+            why = needs if found.verdict.rule == 2 else found.verdict.meaning
+            rows.append((f"`{name}`", action.summary, Mark("asked for, refused", "bad"), why))
+        elif name in wider and action.is_reset and layer not in action.permitted_by:
+            rows.append((f"`{name}`", action.summary, Mark("ruled out", "plain"), needs))
+        elif name in wider and action.is_reset:
+            rows.append((f"`{name}`", action.summary, Mark("not chosen", "plain"), "The layer permits it."))
+    if rows:
+        yield Table(("Action", "What it would do", "Outcome", "Why"), rows)
+    else:
+        yield Paragraph(f"No action is wider than `{chosen}`.")
+    if narrower := [
+        f"`{name}`" for name in names if name not in (*wider, chosen) and layer in ACTIONS[name].permitted_by
+    ]:
+        yield Paragraph(f"Narrower actions that this layer also permits: {', '.join(narrower)}.")
+
+
+def changes(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    if not (plan := receipts.plan):
+        return
+    rows = [
+        (
+            f"`{target.role}`",
+            target.layer,
+            f"{target.effect}, then restore" if target.restored else target.effect,
+            f"{target.files:,}" if target.exists else "absent",
+            size(target.bytes) if target.exists else "",
+            _removed(receipts, target),
+        )
+        for target in plan.targets
+    ]
+    yield Table(("Target", "Layer", "Planned", "Files", "Size", "Files removed"), rows, numeric=(3, 4, 5))
+    yield Paragraph(f"{'' if rows else 'The plan has no targets. '}{_GATEWAY[plan.gateway]}", quiet=True)
+    yield from _listed("Where the plan reaches too far", plan.overreach)
+    yield from _listed("What blocks the plan", plan.blockers)
+    if execution := receipts.execution:
+        yield from _listed("Where the result differs from the plan", execution.deviations)
+        if not execution.finished_at and execution.journal:
+            yield doc.Heading("How far the action got")
+            steps = [
+                (
+                    f"`{step.name}`",
+                    Mark(step.error or "not finished", "bad")
+                    if step.error or not step.finished_at
+                    else Mark("done", "good"),
+                )
+                for step in execution.journal
+            ]
+            yield Table(("Step", "Result"), steps)
+    yield from _listed("What the plan gives up", plan.losses)
+    yield from _listed("What survives it", plan.survivors)
+    yield from _listed("Remarks on the plan", plan.remarks)
+
+
+def _removed(receipts: Receipts, target: TargetReceipt) -> doc.Cell:
+    if not receipts.execution:
+        return "not run"
+    removed = receipts.execution.removed_files.get(target.role)
+    if removed is None:
+        return "not recorded" if target.effect in _REMOVALS and target.exists else "none planned"
+    as_planned = target.effect != "delete" or removed == target.files
+    return f"{removed:,}" if as_planned else Mark(f"{removed:,} ({removed - target.files:+,})", "warn")
+
+
+def backup(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    if not (receipt := receipts.backup):
+        return
+    if not receipts.plan or receipt.plan_digest != receipts.plan.digest:
+        yield Paragraph("This backup was made for an earlier plan, so it does not count.")
+    official = any(row.in_official_archive is not None for row in receipt.coverage)
+    rows = [
+        (
+            "other" if row.layer is Layer.NONE else row.layer,
+            f"{row.files:,}",
+            size(row.bytes),
+            _covered(row.in_snapshot, row.files),
+            *([_covered(row.in_official_archive, row.files)] if official else []),
+        )
+        for row in receipt.coverage
+    ]
+    header = ("Layer", "Files", "Size", "In our snapshot", *(["In OpenClaw's archive"] if official else []))
+    yield Table(header, rows, numeric=(1, 2, 3, 4))
+    proven = [
+        (words, Mark("yes", "good") if receipt.checklist.get(item) else Mark("no", "bad"))
+        for item, words in CHECKLIST.items()
+    ]
+    yield Table(("Checklist", "Proven"), proven, numeric=(1,))
+    yield from _listed("Problems", receipt.problems)
+    yield from _listed("Remarks on the backup", receipt.remarks)
+
+
+def _covered(held: int | None, files: int) -> doc.Cell:
+    if held is None:
+        return "not checked"
+    return Mark("all", "good") if held >= files else Mark(f"{held:,} of {files:,}", "bad")
+
+
+def approval(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    if not (receipt := receipts.approval):
+        return
+    current = receipts.plan and receipts.plan.digest == receipt.plan_digest
+    plan = f"`{found.evidence.action}`, exactly as planned above" if current else "An earlier plan"
+    answers = [
+        doc.Answer(f"{receipt.decision.title()} by", doc.Verbatim(receipt.by), f"on {moment(receipt.at)}"),
+        doc.Answer("Plan", f"{plan} (digest `{receipt.plan_digest[:12]}`)"),
+    ]
+    if receipt.spent_at:
+        answers.append(doc.Answer("Used", f"Once, on {moment(receipt.spent_at)}"))
+    elif receipt.decision == "approved":
+        answers.append(doc.Answer("Used", f"No. Valid until {moment(receipt.expires_at)}"))
+    yield doc.Answers(answers)
+    yield Paragraph("The name is as it was typed. Approval guards against mistakes; it is not authentication.", True)
+
+
+def checks(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    if not (verification := receipts.verification):
+        return
+    if receipts.undone:
+        yield Paragraph("These checks ran before the undo, so they say nothing about the install as it is now.")
+    rows: list[Sequence[doc.Cell]] = []
+    for check, words in _CHECK_WORDS.items():
+        alike: dict[tuple[str, str], list[str]] = {}
+        for result in (result for result in verification.checks if result.check == check):
+            why = sentence(result.reason.model_copy(update={"subject": ""})) if result.reason else ""
+            alike.setdefault((result.result, why), []).append(f"`{result.subject}`")
+        for (outcome, why), subjects in (alike or {("not_run", ""): []}).items():
+            rows.append((words, ", ".join(subjects), _RESULTS[outcome], why))
+    width = 4 if any(row[3] for row in rows) else 3
+    yield Table(("Check", "Of", "Result", "Why")[:width], [row[:width] for row in rows])
+    route = "through the running gateway" if verification.through == "gateway" else "locally, without a gateway"
+    yield Paragraph(f"Checked {route}, on {moment(verification.at)}.", quiet=True)
+    yield from _listed("Remarks on the checks", verification.remarks)
+
+
+def timeline(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    if not (spans := spans_of(receipts)):
+        return
+    working, waiting = duration(seconds_working(spans)), seconds_waiting(spans)
+    waits = (
+        f"waited for {duration(waiting)}. Waits are hatched, and long ones are not to scale"
+        if waiting
+        else "never waited"
+    )
+    yield Paragraph(f"The runbook worked for {working} and {waits}.")
+    yield doc.Charts([chart_of(spans)])
+
+
+def undoing(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    if not receipts.execution:
+        yield Paragraph("No action has run, so there is nothing to undo.")
+        return
+    rows = [
+        (
+            undo.direction if undo.finished_at else Mark(f"{undo.direction}, not finished", "bad"),
+            moment(undo.started_at),
+            *(f"{amount:,}" for amount in (undo.put_back, undo.taken_away, undo.left_alone)),
+        )
+        for undo in receipts.undos
+    ]
+    if rows:
+        yield Table(("So far", "When", "Put back", "Taken away", "Left alone"), rows, numeric=(2, 3, 4))
+    if receipts.undone and receipts.undos[-1].finished_at:
+        yield Paragraph("The action has been undone. What stood there just before the undo is in a snapshot too.")
+        return
+    yield Paragraph(
+        "On the machine where this ran, stop the gateway. The first command previews what would change. The second "
+        "snapshots what is there now, then puts the action's targets back as they were, the fault included."
+    )
+    yield doc.Commands([f"runbook undo {receipts.incident}", f"runbook undo {receipts.incident} --yes"])
+    yield Paragraph("Without the runbook, stock `tar` unpacks the snapshot; the steps are written beside it.", True)
+
+
+def _figure(amount: int, noun: str, rest: str) -> Figure:
+    number, name = count(amount, noun).split(" ", 1)
+    return Figure(number, f"{name} {rest}")
+
+
+def _listed(title: str, notes: Sequence[NoteReceipt]) -> Iterator[Block]:
+    if notes:
+        yield doc.Heading(title)
+        yield doc.Bullets(list(dict.fromkeys(map(sentence, notes))))

@@ -1,0 +1,61 @@
+"""Where an incident's time went: the runbook at work, or waiting for a person."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from runbook_lib.incident.receipts import Receipts
+from runbook_lib.postmortem.document import Bar, Chart, Tone
+from runbook_lib.postmortem.words import duration
+from runbook_lib.rules.vocabulary import STAGES
+
+SHORTEST_WAIT = 2.0  # seconds; a shorter gap is only the next notebook loading
+_WAIT_SHARE = 0.08  # the most that one wait is drawn as, against all the work
+
+
+class Span(NamedTuple):
+    label: str
+    start: datetime
+    seconds: float
+    tone: Tone
+    ended: bool = True
+
+
+def spans_of(receipts: Receipts) -> list[Span]:
+    """Stage runs and undos in order, with the waits between them. Writing the report is not part of the incident."""
+    runs = [(s.started_at, s.finished_at, s.name, s.error) for s in receipts.timeline if s.name != STAGES[-1]]
+    runs += [(undo.started_at, undo.finished_at, undo.direction, None) for undo in receipts.undos]
+    approval = receipts.approval
+    spans: list[Span] = []
+    clock, known = receipts.opened_at, True
+    for start, end, name, error in sorted(runs, key=lambda run: run[0]):
+        if (gap := (start - clock).total_seconds()) >= SHORTEST_WAIT:
+            deciding = approval and clock <= approval.at <= start
+            label = "Waiting for approval" if deciding else "Waiting" if known else "Interrupted, then waiting"
+            spans.append(Span(label, clock, gap, "wait"))
+        start = max(start, clock)
+        clock, known = max(end or start, start), end is not None
+        label = f"{name}, stopped: `{error}`" if error else name
+        spans.append(Span(label, start, (clock - start).total_seconds(), "bad" if error or not end else "plain", known))
+    return spans
+
+
+def seconds_waiting(spans: list[Span], until: datetime | None = None) -> float:
+    return sum(span.seconds for span in spans if span.tone == "wait" and not (until and span.start >= until))
+
+
+def seconds_working(spans: list[Span]) -> float:
+    return sum(span.seconds for span in spans if span.tone != "wait")
+
+
+def chart_of(spans: list[Span]) -> Chart:
+    """Work is drawn to scale. Waits are cut short, or a night's sleep would flatten everything else."""
+    longest = _WAIT_SHARE * seconds_working(spans) or 1
+    lengths = [min(span.seconds, longest) if span.tone == "wait" else span.seconds for span in spans]
+    whole, start, bars = sum(lengths) or 1, 0.0, []
+    clock = "%H:%M:%S" if len({span.start.astimezone(UTC).date() for span in spans}) == 1 else "%m-%d %H:%M"
+    for span, length in zip(spans, lengths, strict=True):
+        value = duration(span.seconds) if span.ended else "no end recorded"
+        hint = span.start.astimezone(UTC).strftime(clock)
+        bars.append(Bar(span.label, value, max(length / whole, 0.002), span.tone, min(start / whole, 0.998), hint))
+        start += length
+    return Chart("Stage by stage (UTC)", bars)

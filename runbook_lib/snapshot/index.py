@@ -61,10 +61,11 @@ def write_index(file: BinaryIO, head: Head, entries: Iterable[Entry]) -> None:
         lines = json.dumps(batch, separators=(",", ":")).encode()[1:-1] + b"\n"
         size += len(lines)
         members.append(compress(lines))
-    region = b"".join([compress(_header(head.name, size) + first_line), *members, compress(tar.padding(size))])
-    trailer = TRAILER.pack(TRAILER_START, FORMAT, file.tell(), hashlib.sha256(region).digest(), TRAILER_END)
-    file.write(region)
-    file.write(trailer)
+    offset, digest = file.tell(), hashlib.sha256()
+    for member in (compress(_header(head.name, size) + first_line), *members, compress(tar.padding(size))):
+        digest.update(member)
+        file.write(member)
+    file.write(TRAILER.pack(TRAILER_START, FORMAT, offset, digest.digest(), TRAILER_END))
 
 
 def open_archive(archive: Path) -> BinaryIO:
@@ -106,8 +107,11 @@ def read_head(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
             raise ValueError("its blocks do not add up to the archive")
 
     def rows() -> Iterator[Entry]:
+        shared: dict[tuple[object, ...], object] = {}  # one copy of each kind, mode and owner saves memory
         while (line := text.readline()).endswith(b"\n"):
-            yield from map(Entry._make, json.loads(b"[%b]" % line))
+            for row in json.loads(b"[%b]" % line):
+                row[1:5] = shared.setdefault(tuple(row[1:5]), row[1:5])
+                yield Entry._make(row)
         size = text.tell() - len(line) - tar.RECORD
         if header != _header(head.name, size) or line != tar.padding(size):
             raise ValueError("its own header or end is wrong")

@@ -41,6 +41,7 @@ def _read(descriptor: int, done: int, size: int) -> bytes:
 class Packer:
     def __init__(self, stream: BlockWriter, scratch: Path, meter: Meter, *, live: bool) -> None:
         self.skipped: list[Obstacle] = []
+        self.sidecars: set[str] = set()  # of every database, whether or not they exist
         self._stream = stream
         self._copy = scratch / "copy"
         self._meter = meter
@@ -97,8 +98,10 @@ class Packer:
         try:
             stream.write(tar.header(entry))
             while done < size and (chunk := _read(descriptor, done, size)):
-                if avoid_databases and not done and chunk.startswith(database.MAGIC) and database.maybe_in_use(entry):
-                    return None
+                if not done and chunk.startswith(database.MAGIC):
+                    self.sidecars.update(entry.path + sidecar for sidecar in database.SIDECARS)
+                    if avoid_databases and database.maybe_in_use(entry):
+                        return None
                 done += len(chunk)
                 digest.update(chunk)
                 stream.write(chunk)

@@ -88,7 +88,8 @@ def create(
             snapshot = read_index(partial)
             read_all(snapshot, meter)
             synced.result()
-        moves = "\n".join(f"aside {shlex.quote(root)}" for root in outermost(anchored))
+        # A later WAL left beside a restored database would be replayed into it.
+        moves = "\n".join(f"aside {shlex.quote(path)}" for path in outermost([*anchored, *packer.sidecars]))
         text = STEPS.format(archive=shlex.quote(str(archive)), moves=moves, index=member_name(name))
         steps.write_bytes(os.fsencode(text))
         _sync(steps)

@@ -51,10 +51,13 @@ def build_once(target: Path, build: Callable[[Path], None]) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):
             if not target.exists():
-                shutil.rmtree(unfinished, ignore_errors=True)
+                shutil.rmtree(unfinished, ignore_errors=True)  # left by a killed build
                 unfinished.mkdir()
-                build(unfinished)
-                unfinished.rename(target)
+                try:
+                    build(unfinished)
+                    unfinished.rename(target)
+                finally:
+                    shutil.rmtree(unfinished, ignore_errors=True)
     except OSError as error:
         raise RunbookError(
             "cache_unwritable",
@@ -112,7 +115,7 @@ def _install(version: str, folder: Path, say: Say) -> None:
 def _download(node: Path, folder: Path, *args: str) -> str:
     """Run npm with the user's registry and proxy settings. No package's code may run here."""
     path = os.pathsep.join([str(node.parent), os.environ.get("PATH", os.defpath)])
-    command = (node.with_name("npm"), *args, "--prefix", folder, "--no-update-notifier")
+    command = (str(node.with_name("npm")), *args, "--prefix", str(folder), "--no-update-notifier")
     return _run(command, {**os.environ, "PATH": path}, folder, "npm could not fetch that OpenClaw release.")
 
 

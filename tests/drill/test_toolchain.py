@@ -30,7 +30,8 @@ def test_a_build_that_fails_leaves_no_target_and_the_next_starts_clean(tmp_path)
     with pytest.raises(RunbookError) as raised:
         build_once(tmp_path / "target", fail)
     assert raised.value.code == "cache_unwritable"
-    assert not (tmp_path / "target").exists()
+    assert not any(path.is_dir() for path in tmp_path.iterdir())
+    (tmp_path / "target.unfinished/killed").mkdir(parents=True)
     assert os.listdir(build_once(tmp_path / "target", lambda new: (new / "whole").touch())) == ["whole"]
 
 

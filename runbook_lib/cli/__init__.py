@@ -6,6 +6,8 @@ import typer
 
 from runbook_lib.cli.classify import classify
 from runbook_lib.cli.common import emit, say
+from runbook_lib.cli.report import report
+from runbook_lib.cli.review import review
 from runbook_lib.errors import RunbookError, UsageError, explain
 
 app = typer.Typer(
@@ -23,6 +25,8 @@ def _group() -> None:
 
 
 app.command()(classify)
+app.command()(report)
+app.command()(review)
 
 
 def main() -> None:

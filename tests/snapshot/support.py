@@ -2,6 +2,7 @@
 
 import os
 import stat
+import subprocess
 import tempfile
 import traceback
 from contextlib import contextmanager
@@ -49,7 +50,11 @@ def refused(code):
 @contextmanager
 def fresh_folder():
     with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder).resolve()
+        try:
+            yield Path(folder).resolve()
+        finally:
+            # Python's own clean-up trips over a link in a read-only folder.
+            subprocess.run(["chmod", "-R", "u+rwx", folder], check=True)
 
 
 def in_child(work):

@@ -91,7 +91,7 @@ def undone(receipts, *, finished=True):
     start = receipts.opened_at + timedelta(minutes=12)
     end = start + timedelta(seconds=3) if finished else None
     undo = r.UndoReceipt(direction="undo", started_at=start, finished_at=end, put_back=412, taken_away=9, left_alone=1)
-    return receipts.model_copy(update={"undos": (*receipts.undos, undo)})
+    return receipts.model_copy(update={"undos": (*receipts.undos, undo), "verification": None})
 
 
 def interrupted(receipts):
@@ -129,6 +129,7 @@ def stored(receipts, reports):
     saved = {"archive": "/private-marker/snapshot.tar.gz"}
     if data["diagnosis"]:
         data["diagnosis"]["opening_snapshot"] |= saved
+        data["diagnosis"]["config_digest"] = DIGEST
     for target in data["plan"]["targets"] if data["plan"] else ():
         target["path"] = "/private-marker/target"
     if data["backup"]:
@@ -138,9 +139,10 @@ def stored(receipts, reports):
     if data["execution"]:
         data["execution"]["memory"] = ()
     for undo in data["undos"]:
-        undo |= {"before": data["backup"]["snapshot"], "remove": (), "leave": ()}
+        undo["before"] = data["backup"]["snapshot"]
     folder = str(reports / receipts.incident)
-    Store.create(Record(**data, request={}, selector={}, state_folder="/private-marker", reports_folder=folder))
+    private = {"state_folder": "/private-marker", "working_folder": "/private-marker"}
+    Store.create(Record(**data, **private, request={}, selector={}, reports_folder=folder))
     return Store(receipts.incident)
 
 

@@ -104,7 +104,9 @@ def _done(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
 def _verified(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     if found.state in VERIFIED and receipts.verification:
         agents = count(receipts.verification.agents, "agent")
-        return Mark("Yes", "good"), f"Config, memory files, index, search and a bounded task passed, for {agents}."
+        return Mark(
+            "Yes", "good"
+        ), f"Config, memory files, index, search and the outcome were checked and passed, for {agents}."
     if found.state is State.NO_INCIDENT:
         return Mark("Not needed", "plain"), "There was no action to verify."
     if not receipts.execution:
@@ -124,7 +126,7 @@ def _lost(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     if not (plan and backup and backup.snapshot and found.evidence.backup_verified):
         return Mark("Not known", "bad"), "The action began, and no verified backup is on record."
     held = f"{count(backup.snapshot.files, 'file')}, {size(backup.snapshot.bytes)}"
-    safety = f"A verified snapshot from before the action is on record ({held})."
+    safety = f"What the action changed was first saved in a verified snapshot ({held})."
     if receipts.undone and (undo := receipts.undos[-1]).finished_at:
         return Mark("Put back", "plain"), f"The undo restored {count(undo.put_back, 'entry', 'entries')}. {safety}"
     if execution.deviations:
@@ -133,7 +135,7 @@ def _lost(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
         return Mark("Not known", "warn"), f"The memory files have not been shown to be intact. {safety}"
     intact = "The memory files matched their expected hashes."
     if plan.losses:
-        return Mark("Yes, as planned", "warn"), f"{_some(plan.losses)} {intact} {safety}"
+        return Mark("Only as planned", "warn"), f"{_some(plan.losses)} {intact} {safety}"
     return Mark("Not by the action", "good"), f"{intact} {safety}"
 
 

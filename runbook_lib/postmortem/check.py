@@ -26,7 +26,7 @@ _START, _END = "the start of the action", "the end of the action"
 _ORDER = (
     ("the opening snapshot", "the plan"),
     ("the plan", _START),
-    ("the backup", _START),
+    ("the backup", _END),  # it is taken again if an action is resumed before its first step
     ("the approval", "the use of the approval"),
     ("the approval", _START),
     ("the use of the approval", _END),
@@ -64,7 +64,8 @@ def replay(folder: Folder) -> Replay:
 def _missing(folder: Folder) -> Iterator[str]:
     receipts = folder.receipts
     needed = {section for later, earlier in _RESTS_ON.items() if getattr(receipts, later) for section in earlier}
-    ran = {f"{step.name}.json" for step in receipts.timeline if step.finished_at and not step.error}
+    last_runs = {f"{step.name}.json": step for step in receipts.timeline}
+    ran = {name for name, step in last_runs.items() if step.finished_at and not step.error}
     for section, name in SECTION_FILES.items():
         if getattr(receipts, section) or name in folder.foreign:
             continue
@@ -84,8 +85,8 @@ def _contradictions(receipts: Published, found: Assessment) -> Iterator[str]:
     if backup and found.evidence.backup_verified:
         if not backup.snapshot:
             yield "The backup is called verified, but there is no snapshot."
-        if any(row.files and not row.in_snapshot for row in backup.coverage):
-            yield "The backup is called verified, but it holds no file of one layer."
+        if any(row.in_snapshot < row.files for row in backup.coverage):
+            yield "The backup is called verified, but it lacks files of one layer."
     if not execution:
         return
     if not (found.evidence.approved and found.verdict.rule >= 10):

@@ -64,7 +64,7 @@ def evidence(receipts: Receipts, found: Assessment) -> Iterator[Block]:
         return
     if diagnosis.layer:
         basis = "observed in the install" if diagnosis.basis == "observed" else "asserted by the operator, not observed"
-        yield Paragraph(f"Layer `{diagnosis.layer}`, {basis}. It means: {LAYER_MEANINGS[diagnosis.layer]}.")
+        yield Paragraph(f"{LAYER_MEANINGS[diagnosis.layer]}. That is the `{diagnosis.layer}` layer, {basis}.")
     if symptom := SYMPTOMS.get(diagnosis.symptom or ""):
         yield Paragraph(f"The operator's symptom was `{diagnosis.symptom}`: {symptom.words}.")
     rows: list[Sequence[doc.Cell]] = []
@@ -210,8 +210,6 @@ def approval(receipts: Receipts, found: Assessment) -> Iterator[Block]:
 def checks(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     if not (verification := receipts.verification):
         return
-    if receipts.undone:
-        yield Paragraph("These checks ran before the undo, so they say nothing about the install as it is now.")
     rows: list[Sequence[doc.Cell]] = []
     for check, words in _CHECK_WORDS.items():
         alike: dict[tuple[str, str], list[str]] = {}
@@ -255,10 +253,13 @@ def undoing(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     if rows:
         yield Table(("So far", "When", "Put back", "Taken away", "Left alone"), rows, numeric=(2, 3, 4))
     if receipts.undone and receipts.undos[-1].finished_at:
-        yield Paragraph("The action has been undone. What stood there just before the undo is in a snapshot too.")
+        yield Paragraph(
+            "The action has been undone. What stood there just before is in a snapshot too. To preview its return:"
+        )
+        yield doc.Commands([f"runbook undo {receipts.incident} --redo"])
         return
     yield Paragraph(
-        "On the machine where this ran, stop the gateway. The first command previews what would change. The second "
+        "Run these on the machine where it happened. The first previews what would change. The second "
         "snapshots what is there now, then puts the action's targets back as they were, the fault included."
     )
     yield doc.Commands([f"runbook undo {receipts.incident}", f"runbook undo {receipts.incident} --yes"])

@@ -1,5 +1,6 @@
 """The form in 07_postmortem. It edits the same file that the operator can edit by hand."""
 
+import html
 from typing import Any
 
 import ipywidgets
@@ -13,11 +14,12 @@ from runbook_lib.postmortem.notes import NOTES_FILE, TOPICS, read_notes, save_no
 class NotesForm(ipywidgets.VBox):  # type: ignore[misc]
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.status = ipywidgets.Label()
+        self.status = ipywidgets.HTML()
         try:
             self.saved = read_notes(store.reports)
         except Exception as error:
-            self.saved, self.status.value = {}, str(explain(error))
+            self.saved = {}
+            self._say(str(explain(error)))
         wide = ipywidgets.Layout(width="98%", max_width="52rem")
         self.boxes = {
             key: ipywidgets.Textarea(
@@ -31,6 +33,7 @@ class NotesForm(ipywidgets.VBox):  # type: ignore[misc]
             for key, topic in TOPICS.items()
         }
         self.button = ipywidgets.Button(description="Save to the report", button_style="primary")
+        self.button.layout.width = "12rem"
         self.button.on_click(self._save)
         super().__init__([*self.boxes.values(), self.button, self.status])
 
@@ -39,14 +42,17 @@ class NotesForm(ipywidgets.VBox):  # type: ignore[misc]
         typed = {key: box.value for key, box in self.boxes.items() if box.value != self.saved.get(key, "")}
         try:
             save_notes(self.store.reports, typed)
-            write_postmortem(self.store)
+            page = write_postmortem(self.store)
             self.saved = read_notes(self.store.reports)
         except Exception as error:  # a widget has nowhere else to show it
-            self.status.value = str(explain(error))
+            self._say(str(explain(error)))
             return
         for key, box in self.boxes.items():
             box.value = self.saved.get(key, "")
-        self.status.value = f"Saved, and the report is written again. To remove a section, edit {NOTES_FILE}."
+        self._say(f"Saved. The report is {page}")
+
+    def _say(self, text: str) -> None:
+        self.status.value = html.escape(text)
 
     def __repr__(self) -> str:
         return f"(A form, in JupyterLab. Elsewhere, edit {NOTES_FILE} beside the report.)"

@@ -31,6 +31,7 @@ OTHER = "other"  # whatever stands above the first heading
 _INTRODUCTION = "Write under the headings, save as UTF-8, then run `runbook report ID`. This is shared with the report."
 _HINTS = {f"({text})" for text in (_INTRODUCTION, *(topic.prompt for topic in TOPICS.values()))}
 _HEADINGS = {name: key for key, topic in TOPICS.items() for name in (topic.title.lower(), key.replace("_", " "))}
+_HEADING = re.compile(rf"\s*#+\s*({'|'.join(_HEADINGS)})\b[\s:#]*(.*)", re.IGNORECASE | re.ASCII)
 _ITEM = re.compile(r"(?:(?:[-*•]|\d+[.)])\s+)?(?:\[([ xX])\]\s+)?(.*)")
 
 
@@ -44,8 +45,9 @@ def read_notes(folder: Path) -> dict[str, str]:
     lines: dict[str, list[str]] = {}
     topic = OTHER
     for line in _text_of(folder / NOTES_FILE).splitlines():
-        if heading := _heading(line):
-            topic = heading
+        if heading := _HEADING.fullmatch(line):
+            topic = _HEADINGS[heading[1].lower()]
+            lines.setdefault(topic, []).extend(filter(None, [heading[2]]))
         elif line.strip() not in _HINTS:
             lines.setdefault(topic, []).append(line[1:] if _is_structure(line) and line[0] == "\\" else line)
     texts = {topic: "\n".join(map(str.rstrip, body)).strip("\n") for topic, body in lines.items()}
@@ -62,14 +64,10 @@ def action_items(text: str) -> list[Task]:
     return [Task(Verbatim(item[2]), done=item[1] in ("x", "X")) for item in found if item]
 
 
-def _heading(line: str) -> str | None:
-    return _HEADINGS.get(" ".join(line.lower().split()).strip("#: ")) if line.lstrip().startswith("#") else None
-
-
 def _is_structure(line: str) -> bool:
     """Would this line, less its leading backslashes, be taken for one of ours? Then one more protects it."""
     bare = line.lstrip("\\")
-    return bool(_heading(bare)) or bare.strip() in _HINTS
+    return bool(_HEADING.fullmatch(bare)) or bare.strip() in _HINTS
 
 
 def _text_of(path: Path) -> str:

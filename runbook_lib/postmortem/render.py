@@ -15,6 +15,19 @@ _PUNCTUATION = re.compile(r"[\\`*\[\]<>&~]|(?<![^\W_])_|_(?![^\W_])")
 _BAR_CHARACTERS = 24
 
 
+class Glance:
+    """A document's opening, as a notebook shows it."""
+
+    def __init__(self, document: doc.Document) -> None:
+        self.document = document
+
+    def _repr_html_(self) -> str:
+        return as_html(self.document, "glance.html.j2")
+
+    def __repr__(self) -> str:
+        return "\n\n".join([self.document.title, *self.document.cautions, *map(_block, self.document.opening)])
+
+
 def as_html(document: doc.Document, template: str = "page.html.j2") -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -29,7 +42,7 @@ def as_html(document: doc.Document, template: str = "page.html.j2") -> str:
 
 def as_markdown(document: doc.Document) -> str:
     parts = [
-        f"# {document.kind}: {_words(document.title)}",
+        f"# {document.kind} · {_words(document.title)}",
         " · ".join(_inline(part) for part in (document.state, document.byline) if part),
         *(f"> {_words(caution)}" for caution in document.cautions),
         *map(_block, document.opening),
@@ -57,11 +70,16 @@ def _block(block: doc.Block) -> str:
         case doc.Table(header, rows, numeric):
             return _table(header, rows, numeric)
         case doc.Answers(answers):
-            return "\n".join(f"- **{a.question}** {_inline(a.short)} {_words(a.long)}".rstrip() for a in answers)
+            return "\n".join(map(_answer, answers))
         case doc.Figures(figures):
             return "\n".join(f"- **{_words(figure.value)}** {_words(figure.label)}" for figure in figures)
         case doc.Charts(charts):
             return "\n\n".join(map(_chart, charts))
+
+
+def _answer(answer: doc.Answer) -> str:
+    short = f"{_words(answer.short.word)}." if isinstance(answer.short, doc.Mark) else _inline(answer.short)
+    return f"- **{answer.question}** {short} {_words(answer.long)}".rstrip()
 
 
 def _chart(chart: doc.Chart) -> str:

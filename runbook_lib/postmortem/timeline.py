@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.postmortem.document import Bar, Chart, Tone
 from runbook_lib.postmortem.words import duration
-from runbook_lib.rules.vocabulary import STAGES
+from runbook_lib.rules.vocabulary import STAGES, State
 
 SHORTEST_WAIT = 2.0  # seconds; a shorter gap is only the next notebook loading
 _WAIT_SHARE = 0.08  # the most that one wait is drawn as, against all the work
@@ -35,7 +35,8 @@ def spans_of(receipts: Receipts) -> list[Span]:
         start = max(start, clock)
         clock, known = max(end or start, start), end is not None
         label = f"{name}, stopped: `{error}`" if error else name
-        spans.append(Span(label, start, (clock - start).total_seconds(), "bad" if error or not end else "plain", known))
+        tone: Tone = "warn" if error in set(State) else "bad" if error or not end else "plain"
+        spans.append(Span(label, start, (clock - start).total_seconds(), tone, known))
     return spans
 
 

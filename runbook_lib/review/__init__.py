@@ -11,7 +11,7 @@ from runbook_lib.incident.case import reports_root
 from runbook_lib.incident.store import now
 from runbook_lib.openclaw.install import locate
 from runbook_lib.postmortem.document import Document
-from runbook_lib.postmortem.render import as_html
+from runbook_lib.postmortem.render import Glance, as_html
 from runbook_lib.postmortem.words import count, duration
 from runbook_lib.review.gather import gather
 from runbook_lib.review.page import review_document
@@ -19,7 +19,7 @@ from runbook_lib.review.trends import Trends, table_of, trends_of
 
 PAGE = "review.html"
 CSV = "review.csv"
-_FORMULA = r"^(\s*[=+\-@\t\r])"  # what a spreadsheet would run
+_FORMULA = r"(^|[;\t\r\n])([\s\"]*[=+\-@])"  # what a spreadsheet would run, also where it splits at semicolons
 
 
 def usual_folder() -> Path:
@@ -35,15 +35,26 @@ class Review:
         roots = [Path(folder).expanduser() for folder in named if folder]
         if not roots and usual_folder().is_dir():
             roots = [usual_folder()]
-        rows, self.left_out = gather(roots) if roots else ([], [])
+        rows, self.left_out = gather(roots)
         self.at = now()
         self.incidents = table_of(rows)
         self.real = trends_of(self.incidents[~self.incidents.drill], self.at)
         self.drills = trends_of(self.incidents[self.incidents.drill], self.at)
 
     @property
+    def trends(self) -> Trends:
+        """Those of real incidents, or of the drills if there is nothing else."""
+        return self.drills if self.drills.incidents and not self.real.incidents else self.real
+
+    @property
     def document(self) -> Document:
-        return review_document(self.real, self.drills, self.left_out, self.at)
+        return review_document(self.trends, self.drills, self.left_out, self.at)
+
+    def glance(self) -> Glance:
+        """The page's first screen and its charts, for a notebook."""
+        document = self.document
+        charts = [block for section in document.sections[:1] for block in section.blocks]
+        return Glance(document._replace(opening=[*document.opening, *charts]))
 
     def write(self, folder: str | Path = "") -> tuple[Path, Path]:
         """The page and the CSV file."""
@@ -78,7 +89,7 @@ def _summary(trends: Trends, noun: str) -> Iterator[str]:
 
 def _csv(table: pd.DataFrame) -> str:
     text = table.select_dtypes(exclude=["number", "bool", "datetimetz"])
-    safe = table.assign(**{name: text[name].str.replace(_FORMULA, r"'\1", regex=True) for name in text.columns})
+    safe = table.assign(**{name: text[name].str.replace(_FORMULA, r"\1'\2", regex=True) for name in text.columns})
     # A spreadsheet would take an id such as 12e45678 for a number, and lose its digits.
     safe["install"] = "install-" + table.install
     return safe.to_csv(index=False, date_format="%Y-%m-%d %H:%M:%S", float_format="%.1f", lineterminator="\r\n")

@@ -69,11 +69,7 @@ def gather(roots: Sequence[Path]) -> tuple[list[Row], list[LeftOut]]:
 def _report_folders(roots: Sequence[Path], left_out: list[LeftOut]) -> Iterator[tuple[str, str]]:
     """Each folder once, with a name that starts where the roots part: the path above that is private."""
     tops = [os.path.abspath(root) for root in roots]
-    base = (
-        os.path.dirname(os.path.commonpath(tops))
-        if len(tops) == 1
-        else os.path.commonpath(list(map(os.path.dirname, tops)))
-    )
+    base = os.path.commonpath([os.path.dirname(top) for top in tops] or [os.sep])
     seen = set()
 
     def name_of(path: str) -> str:

@@ -15,15 +15,17 @@ MOST_ROWS = 15
 MOST_BARS = 12
 
 
-def review_document(real: Trends, drills: Trends, left_out: Sequence[LeftOut], now: datetime) -> doc.Document:
-    shown, noun = (drills, "drill") if drills.incidents and not real.incidents else (real, "real incident")
+def review_document(shown: Trends, drills: Trends, left_out: Sequence[LeftOut], now: datetime) -> doc.Document:
+    """`shown` is either the real incidents, or `drills` itself."""
+    real = shown is not drills
+    noun = "real incident" if real else "drill"
     cautions = []
-    if shown is drills:
+    if not real:
         cautions.append("All of these are drills: throwaway installs whose model was scripted.")
     if left_out:
-        cautions.append(f"{count(len(left_out), 'folder')} could not be counted: see the end of this page.")
-    sections = list(_sections(shown, rehearsals=shown is real)) if shown.incidents else []
-    if shown is real and drills.incidents:
+        cautions.append(f"{count(len(left_out), 'folder')} could not be counted. The page lists each at its end.")
+    sections = list(_sections(shown, rehearsals=real)) if shown.incidents else []
+    if real and drills.incidents:
         about = Paragraph("Drills run on throwaway installs with a scripted model. No figure above includes them.")
         sections.append(Section("Drills", [about, _figures(drills), doc.Charts(_breakdowns(drills)[::2])]))
     if left_out:
@@ -31,14 +33,14 @@ def review_document(real: Trends, drills: Trends, left_out: Sequence[LeftOut], n
         sections.append(Section("Folders left out", [doc.Table(("Folder", "Problem", "Why"), rows)]))
     months = list(shown.by_month)
     period = [" to ".join(dict.fromkeys((months[0], months[-1])))] if months else []
-    apart = [f"{count(drills.incidents, 'drill')} shown apart"] if shown is real and drills.incidents else []
+    apart = [f"{count(drills.incidents, 'drill')} shown apart"] if real and drills.incidents else []
     return doc.Document(
         kind="Review",
         title=f"{count(shown.incidents, noun)} on {count(shown.installs, 'install')}" if months else "No incidents",
         state=None,
         byline=" · ".join([*period, *apart]),
         cautions=cautions,
-        opening=[_answers(shown, rehearsals=shown is real), _figures(shown)] if months else [],
+        opening=[_answers(shown, rehearsals=real), _figures(shown)] if months else [],
         sections=sections,
         footer=f"Written on {moment(now)}, from receipts that were each replayed through the gate. "
         "`review.csv` has a row for every incident. Installs appear as ids that say nothing of where they are.",

@@ -4,10 +4,16 @@ import sys
 
 import typer
 
+from runbook_lib.cli.check import check
 from runbook_lib.cli.classify import classify
 from runbook_lib.cli.common import emit, say
+from runbook_lib.cli.decide import approve, reject, status
+from runbook_lib.cli.drill import drill
+from runbook_lib.cli.lab import PASSES_ON_OPTIONS, lab
 from runbook_lib.cli.report import report
 from runbook_lib.cli.review import review
+from runbook_lib.cli.run import resume, run
+from runbook_lib.cli.undo import undo
 from runbook_lib.errors import RunbookError, UsageError, explain
 
 app = typer.Typer(
@@ -24,6 +30,10 @@ def _group() -> None:
     pass
 
 
+for command in (check, run, approve, reject, resume, status, undo):
+    app.command()(command)
+for opens_lab in (lab, drill):
+    app.command(context_settings=PASSES_ON_OPTIONS)(opens_lab)
 app.command()(classify)
 app.command()(report)
 app.command()(review)

@@ -8,6 +8,7 @@ from typing import NoReturn
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.incident.record import Diagnosis, Execution, Plan, Record, SavedSnapshot
+from runbook_lib.incident.rehearsals import last_rehearsal
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import Store, install_id, new_id, now
 from runbook_lib.openclaw.cli import OpenClaw, find_program, packaged_version
@@ -45,6 +46,8 @@ class Case(Store):
             request=request.model_copy(update={"openclaw": str(program), "agent": agent}),
             selector=dict(install.selector),
             state_folder=str(install.state),
+            working_folder=os.getcwd(),
+            last_rehearsal=last_rehearsal(install.state),
             reports_folder=str(reports_root(install) / incident),
         )
         cls.create(record)

@@ -16,6 +16,8 @@ from runbook_lib.incident.receipts import (
 from runbook_lib.incident.request import Request
 from runbook_lib.rules.notes import Finding, Model, Note
 
+_SIDECARS = ("-wal", "-shm", "-journal")
+
 
 class SavedSnapshot(SnapshotReceipt):
     archive: str
@@ -23,6 +25,7 @@ class SavedSnapshot(SnapshotReceipt):
 
 class Diagnosis(DiagnosisReceipt):
     opening_snapshot: SavedSnapshot
+    config_digest: str  # of the config that OpenClaw was asked about
     findings: tuple[Finding, ...]
     doubts: tuple[Note, ...] = ()
 
@@ -47,7 +50,9 @@ class Plan(PlanReceipt):
 
     @property
     def paths(self) -> list[str]:
-        return [target.path for target in self.targets]
+        """Everything that the action may change. A database and its sidecars only make sense together."""
+        paths = [target.path for target in self.targets]
+        return paths + [path + suffix for path in paths if path.endswith(".sqlite") for suffix in _SIDECARS]
 
 
 class Backup(BackupReceipt):
@@ -87,11 +92,13 @@ class Canary(Model):
     result: str  # the file that the bounded task writes
     ours: bool  # we wrote the note, so we remove it
     made_folder: bool = False
+    used: bool = False  # a verification has begun with it, so its files prove nothing to another
 
 
 class Execution(ExecutionReceipt):
     deviations: tuple[Note, ...] = ()
     memory: tuple[AgentMemory, ...]
+    planted: tuple[str, ...] = ()  # in the snapshot only because we put them there
 
 
 class Check(CheckReceipt):
@@ -105,20 +112,21 @@ class Verification(VerificationReceipt):
 
 class Undo(UndoReceipt):
     before: SavedSnapshot  # what stood there when it began
-    remove: tuple[str, ...]
-    leave: tuple[str, ...]
 
 
 class Record(Receipts):
     request: Request
     selector: dict[str, str]  # the environment that chose the install
     state_folder: str
+    working_folder: str
     reports_folder: str
     archives: tuple[str, ...] = ()  # every snapshot taken for this incident
     # What we have done to the install for the time being, so that a crash cannot make us forget it.
     service_stopped: bool = False
     canaries: tuple[Canary, ...] = ()
-    side_effects: dict[str, int] = {}  # what OpenClaw wrote in workspaces for our checks, with its mtime
+    # What undo needs to tell our own traces from the user's work.
+    side_effects: dict[str, int] = {}  # what our checks or an undo wrote among the kept files, with its mtime
+    migrated_away: tuple[str, ...] = ()  # removed by OpenClaw when we first asked it; in the opening snapshot
     diagnosis: Diagnosis | None = None
     plan: Plan | None = None
     backup: Backup | None = None
@@ -126,6 +134,16 @@ class Record(Receipts):
     execution: Execution | None = None
     verification: Verification | None = None
     undos: tuple[Undo, ...] = ()
+
+    @property
+    def interrupted(self) -> bool:
+        """An action or an undo has started and not finished."""
+        last = self.undos[-1] if self.undos else self.execution
+        return bool(last and not last.finished_at)
+
+    @property
+    def has_loose_ends(self) -> bool:
+        return self.service_stopped or bool(self.canaries and not self.execution)
 
     def receipts(self) -> Receipts:
         return Receipts.model_validate(self.model_dump(), extra="ignore")

@@ -52,6 +52,8 @@ def parse_request(**given: Any) -> Request:
             values[name] = tuple(dict.fromkeys(one_of(name, layer.strip(), KEEPABLE) for layer in layers))
         else:
             values[name] = one_of(name, str(value), _CHOICES[name]) if name in _CHOICES else str(value)
+    if values.get("openclaw_backup") == "none":
+        del values["openclaw_backup"]
     # A later stage may run from another folder.
     for name in ("backup_dir", "openclaw_backup", "source"):
         path = os.path.expanduser(values.get(name, ""))
@@ -59,7 +61,7 @@ def parse_request(**given: Any) -> Request:
             values[name] = os.path.abspath(path)
     if values.get("openclaw_backup", "create") != "create" and not os.path.isfile(values["openclaw_backup"]):
         raise UsageError(
-            "unknown_value", "`openclaw_backup` is neither `create` nor an existing archive.", "Correct it."
+            "unknown_value", "`openclaw_backup` is neither `create`, `none` nor an existing archive.", "Correct it."
         )
     return Request(**values)
 

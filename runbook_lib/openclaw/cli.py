@@ -79,21 +79,27 @@ def packaged_version(program: Path) -> str | None:
 
 
 def run_limited(
-    argv: Sequence[str], env: Mapping[str, str], *, seconds: float, name: str, pass_fds: Sequence[int] = ()
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    seconds: float,
+    name: str,
+    cwd: str | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> Output:
-    """Run a program in an empty folder. If it overruns or we are interrupted, it and its children are ended."""
+    """Run a program, by default in an empty folder. On a timeout or Ctrl-C, it and its children are ended."""
     # Files, not pipes: a background process that it leaves behind would hold a pipe open.
     with (
-        tempfile.TemporaryDirectory(prefix="runbook-") as cwd,
+        tempfile.TemporaryDirectory(prefix="runbook-") as empty,
         tempfile.TemporaryFile() as out,
         tempfile.TemporaryFile() as err,
     ):
-        process = psutil.Popen(
-            argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=out, stderr=err, pass_fds=pass_fds
+        process = subprocess.Popen(
+            argv, env=env, cwd=cwd or empty, stdin=subprocess.DEVNULL, stdout=out, stderr=err, pass_fds=pass_fds
         )
         try:
-            code = process.wait(seconds)
-        except psutil.TimeoutExpired:
+            process.wait(seconds)
+        except subprocess.TimeoutExpired:
             raise CommandTimeoutError(
                 "timed_out",
                 f"{name} did not finish within {seconds:g} seconds and was ended.",
@@ -104,7 +110,7 @@ def run_limited(
                 _end_tree(process)
         out.seek(0)
         err.seek(0)
-        return Output(code, os.fsdecode(out.read()), os.fsdecode(err.read()))
+        return Output(process.returncode, os.fsdecode(out.read()), os.fsdecode(err.read()))
 
 
 def time_limit(command: str) -> float:
@@ -115,11 +121,12 @@ def time_limit(command: str) -> float:
     return next((limit for words, limit in _TIME_LIMITS.items() if command.startswith(words)), _DEFAULT_TIME_LIMIT)
 
 
-def _end_tree(process: psutil.Popen) -> None:
+def _end_tree(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
-        for member in (*process.children(recursive=True), process):
+        for child in psutil.Process(process.pid).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
-                member.kill()
+                child.kill()
+    process.kill()
     process.wait()
 
 

@@ -1,0 +1,64 @@
+"""Reasons for which the real reset would fail or hit the wrong folder, although its dry run may pass."""
+
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.digest import config_digest
+from runbook_lib.openclaw.databases import is_damaged
+from runbook_lib.openclaw.install import Install
+from runbook_lib.rules.notes import Note, note
+
+_REPAIR_CONFIG = "Mend the config first: `runbook run --layer config --action repair_config`."
+CONFIG_IN_THE_WAY = note(
+    "config_blocks_reset", "OpenClaw does not run this reset while the config is invalid.", _REPAIR_CONFIG
+)
+DATABASE_IN_THE_WAY = note(
+    "database_blocks_reset",
+    "This OpenClaw does not reset while its shared database is damaged.",
+    "Run `runbook run --layer state --action repair_database`, which is narrower too.",
+)
+PROFILE_AMBIGUOUS = note(
+    "profile_ambiguous",
+    "OPENCLAW_PROFILE alone selects one profile's workspace, but the default profile's state folder.",
+    "Unset it, and name the profile with --profile.",
+)
+_DOUBTS = {
+    "guessed": note(
+        "workspace_guessed", "Without a readable config, where this workspace lies is only a guess.", _REPAIR_CONFIG
+    ),
+    "relative": note(
+        "workspace_relative",
+        "This workspace is a relative path, so it names another folder from every working directory.",
+        "Write its full path in the config, then resume.",
+    ),
+    "unset_variable": note(
+        "workspace_variable_unset",
+        "This workspace's path uses a variable that is not set here.",
+        "Set the variable as the gateway has it, then resume.",
+    ),
+}
+
+
+def profile_is_ambiguous(install: Install) -> bool:
+    named = install.environ.get("OPENCLAW_PROFILE", "default").lower() != "default"
+    return named and "OPENCLAW_STATE_DIR" not in install.environ
+
+
+def known_failures(case: Case, install: Install, scope: str) -> list[Note]:
+    failures = [PROFILE_AMBIGUOUS] if profile_is_ambiguous(install) else []
+    damaged = install.database.exists() and is_damaged(install.database)
+    if damaged and install.dialect.every_command_writes:
+        failures.append(DATABASE_IN_THE_WAY.about("<shared database>", install.database))
+    # With a damaged database, OpenClaw calls even a good config invalid.
+    invalid = install.config.problem != "missing" and (install.config.problem or not (damaged or _accepted(case)))
+    if invalid and not (scope == "config" and install.dialect.resets_invalid_config):
+        failures.append(CONFIG_IN_THE_WAY.about("<config>", install.config.path))
+    for agent in install.agents if scope != "config" else ():
+        if agent.doubt and (scope == "full" or agent.doubt == "unset_variable"):
+            failures.append(_DOUBTS[agent.doubt].about(agent.workspace_role, agent.workspace))
+    return failures
+
+
+def _accepted(case: Case) -> bool:
+    diagnosis = case.diagnosis
+    if diagnosis.config_accepted and diagnosis.config_digest == config_digest(case.install):
+        return True
+    return bool(case.openclaw.validate()[0])

@@ -1,0 +1,144 @@
+"""Plans a reset: our own targets and the dry run's together, what is put back, and what is lost."""
+
+import os
+from pathlib import Path
+
+from runbook_lib.actions.base import Preview
+from runbook_lib.actions.reset.consequences import losses, survivors
+from runbook_lib.actions.reset.known_failures import known_failures
+from runbook_lib.actions.reset.reach import overreach
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.record import Target
+from runbook_lib.links import route
+from runbook_lib.openclaw.dry_run import DryRun
+from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.memory import memory_files
+from runbook_lib.openclaw.reset import Doomed, config_layer, doomed_paths, onboarding_commands, run_dry_run
+from runbook_lib.rules.notes import Note, note
+from runbook_lib.rules.targets import owners
+from runbook_lib.rules.vocabulary import KEEPABLE, Layer
+from runbook_lib.snapshot import anchor, within
+
+REFUSED = note(
+    "target_refused",
+    "OpenClaw refuses to remove this target as unsafe, and would go on to remove the others.",
+    "A refusal is final. Use a repair, or give the agent a workspace folder of its own first.",
+)
+DRY_RUN_FAILED = note("dry_run_failed", "OpenClaw's dry run failed.", "Read what it said, and choose a repair.")
+NOT_UNDERSTOOD = note(
+    "dry_run_not_understood",
+    "The dry run printed lines that the runbook does not know, so it cannot tell what would be deleted.",
+    "Use a repair, or a runbook release that knows this OpenClaw.",
+    unit="lines",
+)
+NOT_LISTED = note(
+    "dry_run_disagrees",
+    "The dry run does not list this target, so OpenClaw has other files in mind than we have.",
+    "Compare `openclaw config file` with --profile and your OPENCLAW_* variables.",
+)
+UNEXPECTED = note(
+    "unexpected_target",
+    "The dry run lists something that does not belong to this scope.",
+    "Use a repair, or a narrower scope.",
+)
+NOTHING_TO_GAIN = note(
+    "nothing_would_change",
+    "Everything that this reset removes is absent or would be put back, so it cannot fix anything.",
+    "Use the layer's repair, or name fewer layers with --keep.",
+)
+ONLY_A_LINK = note(
+    "only_removes_a_link",
+    "OpenClaw would only remove a link to the failed layer; the files behind it would stay as they are.",
+    "Use the layer's repair, which works through the link.",
+)
+UNLISTED = note("unlisted_target", "The dry run does not list this, but the real run deletes it. It is covered.")
+STOPS_SERVICE = note("stops_service", "OpenClaw stops its gateway service, if there is one, before it deletes.")
+IGNORE_ONBOARDING = note("onboarding_not_needed", "OpenClaw will suggest onboarding. Ignore that: the config is kept.")
+ONBOARDING = note(
+    "onboarding_needed",
+    "No config will be left. Onboarding makes a new one, but forgets other agents and the search provider.",
+    "Run the commands that `runbook status {id}` shows, then `runbook resume {id}`.",
+)
+
+
+def preview_reset(case: Case) -> Preview:
+    openclaw, diagnosis = case.openclaw, case.diagnosis
+    install, scope, asked = openclaw.install, diagnosis.action or "", case.request.keep
+    keep = [layer for layer in KEEPABLE if (layer != diagnosis.layer if asked is None else layer in asked)]
+    output, dry_run = run_dry_run(openclaw, scope)
+    doomed = doomed_paths(install, scope)
+    plan = Preview(keep=keep, targets=_targets(install, doomed))
+    if not output.code:
+        _compare(plan, doomed, dry_run)
+
+    kept = [step for layer in keep for path in _paths_of(install, layer) for step in route(path)]
+    # A link on the way to a kept layer is put back as a link, so the layers are told apart by real paths.
+    plan.restore = [path for path in owners(kept, [t.path for t in plan.targets]) if os.path.lexists(path)]
+    restored = owners([target.path for target in plan.targets], plan.restore)
+    plan.targets = [target.model_copy(update={"restored": target.path in restored}) for target in plan.targets]
+    plan.protect = [route(path)[-1] for workspace in install.workspaces for path in memory_files(workspace)]
+    plan.protect += [step for path in config_layer(install) for step in route(path)]
+    if not diagnosis.version_tested:
+        plan.protect += install.roots  # its real run may reach further than its dry run admits
+
+    refused = {anchor(path) for path in dry_run.refused}
+    plan.overreach += overreach(install, [target for target in plan.targets if target.path not in refused])
+    plan.blockers[:0] = [REFUSED.about(target.role, target.path) for target in plan.targets if target.path in refused]
+    plan.blockers[:0] = known_failures(case, install, scope)
+    if output.code:
+        plan.blockers.append(DRY_RUN_FAILED.about(detail=output.complaint))
+    plan.blockers += _futility(plan.targets, diagnosis.layer)
+    plan.losses, plan.survivors = losses(install, plan), survivors(install, plan, scope)
+    plan.remarks += [STOPS_SERVICE] if dry_run.stops_gateway else []
+    if Layer.CONFIG not in keep:
+        plan.remarks.append(ONBOARDING.about(detail=onboarding_commands(install)))
+    elif dry_run.suggests_onboarding:
+        plan.remarks.append(IGNORE_ONBOARDING)
+    return plan
+
+
+def _targets(install: Install, doomed: list[Doomed]) -> list[Target]:
+    state = os.path.realpath(install.state)
+    removes_state = doomed[0].path == install.state
+    targets: dict[str, Target] = {}
+    for path, role, layer, _ in doomed:
+        real = anchor(path)
+        if removes_state and install.state in path.parents and not within(real, state):
+            continue  # it lies behind a link that goes first, with the state folder
+        link = os.path.islink(real)
+        targets.setdefault(real, Target(role=role, layer=layer, path=real, effect="unlink" if link else "delete"))
+        if link and path == install.state and install.dialect.reset_follows_state_link:
+            targets[state] = Target(role="<state behind its link>", layer=layer, path=state, effect="delete")
+    return list(targets.values())
+
+
+def _compare(plan: Preview, doomed: list[Doomed], dry_run: DryRun) -> None:
+    listed = dict.fromkeys([*dry_run.removes, *dry_run.refused])
+    ours = [str(item.path) for item in doomed]
+    for number, path in enumerate((path for path in listed if not owners([path], ours)), 1):
+        extra = Target(role=f"<unexpected {number}>", layer=Layer.STATE, path=anchor(path), effect="delete")
+        plan.targets.append(extra)
+        plan.overreach += [] if path in dry_run.refused else [UNEXPECTED.about(extra.role, path)]
+    for item in doomed:
+        if item.always_listed and str(item.path) not in listed:
+            plan.blockers.append(NOT_LISTED.about(item.role, item.path))
+        elif item.layer is Layer.WORKSPACE and not owners([str(item.path)], listed):
+            plan.remarks.append(UNLISTED.about(item.role, item.path))
+    if strange := dry_run.not_understood:
+        plan.blockers.append(NOT_UNDERSTOOD.about(detail="\n".join(strange), amount=len(strange)))
+
+
+def _paths_of(install: Install, layer: Layer) -> list[Path]:
+    if layer is Layer.WORKSPACE:
+        linked = [p for w in install.workspaces for p in (w / "memory", *memory_files(w)) if p.is_symlink()]
+        return [*install.workspaces, *linked]
+    return config_layer(install) if layer is Layer.CONFIG else [install.credentials]
+
+
+def _futility(targets: list[Target], failed: Layer | None) -> list[Note]:
+    own = [target for target in targets if target.layer is failed and not target.role.startswith("<marker")]
+    if own and all(target.effect == "unlink" for target in own):
+        return [ONLY_A_LINK.about(own[0].role, own[0].path)]
+    if all(target.restored or not os.path.lexists(target.path) for target in targets):
+        return [NOTHING_TO_GAIN]
+    return []

@@ -1,0 +1,105 @@
+"""`drill`: an incident on a throwaway, real OpenClaw."""
+
+import os
+import secrets
+import shlex
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runbook_lib.cli.common import JsonFlag, emit, say
+from runbook_lib.errors import RunbookError
+
+if TYPE_CHECKING:
+    from runbook_lib.drill.sandbox import Sandbox
+
+Release = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="The OpenClaw release; by default yours, or the newest tested.")
+]
+
+
+def drill(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[SCENARIO] [LAB OPTIONS]", help="By default a full reset.")
+    ] = None,
+    list_them: Annotated[bool, typer.Option("--list", help="Name the scenarios.")] = False,
+    lab: Annotated[bool, typer.Option("--lab", help="Work the incident yourself, in JupyterLab.")] = False,
+    release: Release = None,
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the sandbox on disk afterwards.")] = False,
+    clean: Annotated[bool, typer.Option("--clean", help="Remove the sandboxes that were left.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Damage a throwaway OpenClaw and run an incident on it. Your own install is not touched."""
+    from runbook_lib.drill.scenarios import DEFAULT, SCENARIOS
+    from runbook_lib.incident.request import one_of
+
+    options = list(arguments or ())
+    name = one_of("scenario", options.pop(0), SCENARIOS) if options and not options[0].startswith("-") else DEFAULT
+    if options and not lab:
+        raise typer.BadParameter(f"No such option: {options[0]}")
+    if list_them and as_json:
+        emit([{"scenario": name, "state": one.expected, "story": one.story} for name, one in SCENARIOS.items()])
+    elif list_them:
+        print("\n".join(f"{name:<24} {one.expected:<22} {one.story}" for name, one in SCENARIOS.items()))
+    elif clean:
+        _clean()
+    else:
+        say(f"Drill {name}: {SCENARIOS[name].story}")
+        sandbox = new_sandbox(release)
+        try:
+            with sandbox:
+                _conduct(name, sandbox, lab=options if lab else None, as_json=as_json)
+        finally:
+            if keep:
+                variables = shlex.join(f"{key}={value}" for key, value in sandbox.env.items())
+                say(f"The sandbox is in {sandbox.root}. To work in it: env -i {variables} sh")
+            else:
+                sandbox.remove()
+
+
+def new_sandbox(release: str | None) -> "Sandbox":
+    from runbook_lib.drill.sandbox import Sandbox
+    from runbook_lib.drill.toolchain import cache_folder, obtain
+    from runbook_lib.progress import progress_bar
+
+    toolchain = obtain(release, say)
+    say(f"Setting up a throwaway OpenClaw {toolchain.version}. Only its model is scripted.")
+    with progress_bar("Sandbox"):
+        return Sandbox.create(toolchain, cache_folder() / "sandboxes" / secrets.token_hex(4))
+
+
+def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: bool) -> None:
+    from runbook_lib.cli.terminal import show
+    from runbook_lib.drill.conduct import environment, inside, play, staged
+    from runbook_lib.drill.scenarios import SCENARIOS
+    from runbook_lib.incident.case import Case, reports_root
+    from runbook_lib.openclaw.install import locate
+    from runbook_lib.postmortem import write_postmortem
+    from runbook_lib.runner.lab import lay_out_stages, open_lab
+
+    scenario, reports = SCENARIOS[name], reports_root(locate(os.environ))
+    with staged(scenario, sandbox, reports) as incident:
+        if lab is not None:
+            with inside(sandbox, reports):
+                folder = lay_out_stages(incident)
+            say("The incident is yours, approval included. Start with 01_diagnose; shut JupyterLab down when done.")
+            open_lab(folder, "01_diagnose.ipynb", lab, kernel_env=environment(sandbox, reports))
+        with inside(sandbox, reports):
+            case = Case(incident)
+            if lab is None:
+                play(scenario, sandbox, case, say)
+            else:
+                write_postmortem(case)
+            show(case, as_json=as_json, with_next_step=False)
+            if lab is None and case.assess().state is not scenario.expected:
+                message = f"This drill should have ended at {scenario.expected}."
+                raise RunbookError("drill_failed", message, "Read its report, and run it again with --keep.")
+
+
+def _clean() -> None:
+    from runbook_lib.drill.sandbox import Sandbox
+    from runbook_lib.drill.toolchain import cache_folder
+
+    for root in sorted(cache_folder().glob("sandboxes/*")):
+        Sandbox.open(root).remove()
+        say(f"Removed {root}")

@@ -1,0 +1,77 @@
+"""An incident at the terminal. This is a private place, so real paths are shown."""
+
+import shutil
+import sys
+import textwrap
+
+from runbook_lib.cli.common import emit, printable
+from runbook_lib.errors import UsageError
+from runbook_lib.incident import approval
+from runbook_lib.incident.store import Store
+from runbook_lib.views import rows
+from runbook_lib.views.briefing import Briefing, Line, diagnosis_briefing, line_for, plan_briefing
+
+_MAX_WIDTH = 110
+
+
+def summary(store: Store) -> dict[str, object]:
+    found = store.assess()
+    particulars = next((line_for(note).private for note in found.notes if note.next), "")
+    return {
+        "incident": store.id,
+        "state": found.state,
+        "layer": found.evidence.layer,
+        "action": found.evidence.action,
+        "reasons": found.reasons,
+        "next": "\n".join(filter(None, (found.next, particulars))),
+    }
+
+
+def show(store: Store, *, as_json: bool, plan_was_shown: bool = False, with_next_step: bool = True) -> None:
+    if as_json:
+        return emit(summary(store))
+    record, found = store.record, store.assess()
+    if not plan_was_shown:
+        print_briefing(diagnosis_briefing(record) if record.execution else plan_briefing(record))
+    if checks := rows.checks(record):
+        print_briefing({"Checks": [Line(f"{row['result']:<16}{row['check']:<23}{row['for']}") for row in checks]})
+    print_briefing({f"{found.state}: {found.verdict.meaning}": [line_for(note) for note in found.notes]})
+    if with_next_step:
+        print(f"Next: {found.next}\nIncident: {store.id}")
+    if (page := store.reports / "postmortem.html").exists():
+        print(printable(f"Report: {page}"))
+    return None
+
+
+def print_briefing(briefing: Briefing) -> None:
+    width = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
+    bold, plain = ("\033[1m", "\033[0m") if sys.stdout.isatty() else ("", "")
+    for heading, lines in briefing.items():
+        print(f"\n{bold}{heading}{plain}")
+        for line in lines:
+            print(
+                textwrap.fill(
+                    line.text.replace("`<", "<").replace(">`", ">"),
+                    width,
+                    initial_indent="  ",
+                    subsequent_indent="    ",
+                )
+            )
+            if line.private:
+                print(textwrap.indent(printable(line.private), " " * 6))
+
+
+def ask_for_approval(store: Store) -> None:
+    record = store.record
+    assert record.plan and record.diagnosis
+    print_briefing(plan_briefing(record))
+    try:
+        while typed := input(f"\nType `{record.diagnosis.action}` to approve, or press Enter to stop here: ").strip():
+            try:
+                name = input("Your name: ") if typed == record.diagnosis.action else ""
+                return approval.approve(store, by=name, confirm=typed, seen=record.plan.digest)
+            except UsageError as mistake:
+                print(mistake.message)
+    except EOFError:
+        print()
+    return None

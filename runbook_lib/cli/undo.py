@@ -1,0 +1,55 @@
+"""`undo`: preview, then put the action's targets back."""
+
+from typing import Annotated
+
+import typer
+
+from runbook_lib.cli.common import IncidentId, JsonFlag, emit
+
+
+def undo(
+    incident: IncidentId,
+    yes: Annotated[bool, typer.Option("--yes", help="Do it. Without this, only the preview is shown.")] = False,
+    redo: Annotated[bool, typer.Option("--redo", help="Take the last undo back.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Put the action's targets back as they were. It works without OpenClaw."""
+    from runbook_lib.cli.terminal import print_briefing
+    from runbook_lib.incident.case import Case
+    from runbook_lib.rules.notes import Note
+    from runbook_lib.stages import undo as stage
+    from runbook_lib.views.briefing import line_for
+    from runbook_lib.views.words import count
+
+    case, direction = Case(incident), "redo" if redo else "undo"
+    reversal = (stage.revert if yes else stage.preview)(case, "redo" if redo else "undo")
+    groups = {
+        "put_back": ("Put back from the snapshot", reversal.put_back if reversal else []),
+        "taken_away": (
+            "Changed or new since: saved in a new snapshot, then taken away",
+            reversal.take_away if reversal else [],
+        ),
+        "left_alone": ("Written since, and left where it is", reversal.leave if reversal else []),
+    }
+    saved = case.record.undos[-1].before.archive if yes and reversal else None
+    if yes:
+        from runbook_lib.postmortem import write_postmortem
+
+        write_postmortem(case)
+    if as_json:
+        return emit(
+            {"incident": case.id, "done": yes, "saved_in": saved} | {k: paths for k, (_, paths) in groups.items()}
+        )
+    for heading, paths in groups.values():
+        listing = Note(
+            code=direction, text=count(len(paths), "file or folder", "files and folders"), detail="\n".join(paths)
+        )
+        print_briefing({heading: [line_for(listing)]} if paths else {})
+    if not yes:
+        print(f"\nNothing has been changed. To do it: runbook undo {case.id}{' --redo' * redo} --yes")
+    elif saved:
+        print(f"\nDone. What stood there is in {saved}")
+        print(f"To take this back: runbook undo {case.id}{' --redo' * (not redo)} --yes")
+    else:
+        print("The action had not started. What was prepared for it has been taken back.")
+    return None

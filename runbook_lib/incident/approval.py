@@ -1,0 +1,95 @@
+"""Approval is a record on disk: of one plan, on one install, for a limited time, usable once."""
+
+import contextlib
+import secrets
+from datetime import timedelta
+from typing import Literal
+
+from runbook_lib.errors import GateClosed, UsageError
+from runbook_lib.incident.assessment import SPENT
+from runbook_lib.incident.record import Approval, Execution
+from runbook_lib.incident.store import Store, now
+from runbook_lib.places import private_folder
+from runbook_lib.rules.vocabulary import READY, State
+
+DEFAULT_MINUTES = 60
+MAX_MINUTES = 7 * 24 * 60
+MAX_NAME = 80
+
+
+def lifetime(minutes: object) -> timedelta:
+    with contextlib.suppress(ValueError):
+        if 0 < (number := float(str(minutes))) <= MAX_MINUTES:
+            return timedelta(minutes=number)
+    raise UsageError("unknown_value", "Unknown value for `minutes`.", f"Give a number above 0, up to {MAX_MINUTES}.")
+
+
+def obstacle_to_approval(store: Store) -> str | None:
+    """Why nobody can approve at the moment, if so."""
+    found = store.assess()
+    if found.evidence.executed:
+        return "The action has already run, and an approval is used only once."
+    if found.state in READY:
+        return "It is approved already."
+    if found.state is not State.APPROVAL_REQUIRED:
+        return f"The gate stands at {found.state}: {found.notes[0].text if found.notes else found.verdict.meaning}"
+    return None
+
+
+def approve(store: Store, *, by: str, confirm: str, seen: str | None = None, minutes: object = DEFAULT_MINUTES) -> None:
+    """Record an approval; it changes nothing else. `seen` is the digest of the plan that was on the screen."""
+    with store.lock:
+        record, found = store.record, store.assess()
+        if found.state not in READY and (why := obstacle_to_approval(store)):
+            raise UsageError("cannot_approve", why, found.next)
+        if confirm.strip() != found.evidence.action:
+            action = found.evidence.action
+            raise UsageError("wrong_confirmation", "That is not this plan's action.", f"To approve, type `{action}`.")
+        if seen and record.plan and seen != record.plan.digest:
+            raise UsageError("plan_changed", "The plan has changed since it was shown.", "Read it again, then decide.")
+        if found.state not in READY:
+            _decide(store, "approved", by, lifetime(minutes))
+
+
+def reject(store: Store, *, by: str) -> None:
+    """Say no to the plan. If it stood approved, this revokes the approval."""
+    with store.lock:
+        record = store.record
+        if record.execution or not record.plan:
+            why = "The action has already run." if record.execution else "There is no plan to reject."
+            raise UsageError("cannot_reject", why, store.assess().next)
+        approved = record.approval and record.approval.decision == "approved"
+        _decide(store, "revoked" if approved else "rejected", by, timedelta())
+
+
+def spend(store: Store, execution: Execution) -> None:
+    """The point of no return: the gate is asked a last time, and the approval is used up."""
+    with store.lock:
+        store.require(9)
+        approval = store.record.approval
+        assert approval
+        # Kept apart from the record, so that putting back an older copy of that cannot revive the approval.
+        mark = private_folder("spent") / approval.nonce
+        spent = approval.model_copy(update={"spent_at": now()})
+        if mark.exists():
+            store.update(approval=spent)
+            raise GateClosed(State.APPROVAL_REQUIRED, SPENT.text, SPENT.next)
+        store.update(approval=spent, execution=execution)
+        mark.touch()
+
+
+def _decide(store: Store, decision: Literal["approved", "rejected", "revoked"], by: str, lasts: timedelta) -> None:
+    name, plan, moment = by.strip(), store.record.plan, now()
+    if not (0 < len(name) <= MAX_NAME and name.isprintable()):
+        raise UsageError("name_needed", "A decision needs a name.", f"Give yours, in up to {MAX_NAME} characters.")
+    assert plan
+    approval = Approval(
+        decision=decision,
+        by=name,
+        at=moment,
+        plan_digest=plan.digest,
+        expires_at=moment + lasts,
+        nonce=secrets.token_hex(16),
+    )
+    store.update(approval=approval)
+    store.publish()

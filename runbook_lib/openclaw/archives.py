@@ -1,0 +1,51 @@
+"""OpenClaw's own backup: its preview, and what one of its archives really contains."""
+
+import hashlib
+import tarfile
+import zlib
+from fnmatch import fnmatch
+from pathlib import Path
+
+from runbook_lib.openclaw.cli import OpenClaw
+from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.install import Install
+
+_PAYLOAD = "/payload/posix"
+# Its preview does not name the files that it will leave out. These patterns, below the state folder, are
+# the ones that every tested release skips.
+_SKIPPED = (
+    "*.tmp", "*.tmp/*", "*.pid", "*.sock", "agents/*/sessions/*.jsonl", "logs/*.log", "logs/*.jsonl",
+    "cron/runs/*.jsonl", "delivery-queue/*", "session-delivery-queue/*", "extensions/*/node_modules/*",
+)  # fmt: skip
+
+
+def preview_roots(openclaw: OpenClaw) -> list[str] | None:
+    """The folders that its backup would hold, or None if it cannot make one."""
+    output = openclaw.run("backup", "create", "--dry-run", "--json", seconds=120)
+    assets = dig(output.json, "assets")
+    if output.code or not isinstance(assets, list):
+        return None
+    # A workspace inside the state folder is no asset; it is skipped as `covered`, and is in the archive.
+    covered = [item for item in dig(output.json, "skipped") or [] if dig(item, "reason") == "covered"]
+    return [str(dig(item, "sourcePath")) for item in (*assets, *covered)]
+
+
+def known_to_skip(install: Install, paths: list[str]) -> list[str]:
+    state = f"{install.state.resolve()}/"
+    inside = [path for path in paths if path.startswith(state)]
+    return [path for path in inside if any(fnmatch(path.removeprefix(state), pattern) for pattern in _SKIPPED)]
+
+
+def content_hashes(archive: Path) -> dict[str, str] | None:
+    """The SHA-256 of every file that can be extracted, by its original path. None if it is no readable tar."""
+    hashes: dict[str, str] = {}
+    try:
+        with tarfile.open(archive) as tar:
+            for member in tar:
+                if member.islnk():
+                    hashes[member.name] = hashes.get(member.linkname, "")
+                elif member.isfile() and (content := tar.extractfile(member)):
+                    hashes[member.name] = hashlib.file_digest(content, "sha256").hexdigest()  # type: ignore[call-overload]
+    except (OSError, EOFError, tarfile.TarError, zlib.error):
+        return None
+    return {name.partition(_PAYLOAD)[2]: digest for name, digest in hashes.items() if _PAYLOAD in name}

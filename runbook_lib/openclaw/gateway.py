@@ -1,0 +1,119 @@
+"""Who is writing to an install, and the managed service that may stand behind it."""
+
+import contextlib
+import hashlib
+import http.client
+import json
+import os
+import tempfile
+import time
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from runbook_lib.openclaw.cli import OpenClaw, time_limit
+from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.install import Install
+
+# A lock names its owner's pid. A process that began later than this after the lock only reuses the number.
+_CLOCK_SLACK_SECONDS = 60
+
+
+class Writer(NamedTuple):
+    pid: int
+    is_gateway: bool  # otherwise a local agent turn or a maintenance command
+    port: int | None = None
+
+
+def writers(install: Install) -> list[Writer]:
+    """OpenClaw processes that hold this install's lock, or have one of its files open."""
+    found = {writer.pid: writer for lock in _lock_files(install) if (writer := _owner(lock))}
+    state = os.path.realpath(install.state) + os.sep
+    # 2026.7 locks in the temp folder, and a gateway may have been given another one than we have.
+    for process in psutil.process_iter(["name"]):
+        name = process.info["name"] or ""
+        if process.pid in found or not name.startswith(("openclaw", "node")):
+            continue
+        with contextlib.suppress(psutil.Error):
+            title = " ".join(process.cmdline())
+            if title.startswith("openclaw") and any(file.path.startswith(state) for file in process.open_files()):
+                found[process.pid] = Writer(process.pid, "gateway" in title)
+    return list(found.values())
+
+
+def gateway_runs(install: Install) -> bool:
+    return any(writer.is_gateway for writer in writers(install))
+
+
+def active_service(openclaw: OpenClaw, present: list[Writer]) -> set[int] | None:
+    """The pids of the managed service, if it runs or is about to be started again; otherwise None."""
+    if not present and not any(map(os.path.exists, _service_files(openclaw.install))):
+        return None
+    service = dig(openclaw.run("gateway", "status", "--json", "--no-probe").json, "service")
+    at_rest = dig(service, "runtime.status") == "stopped" and dig(service, "runtime.subState") != "auto-restart"
+    if dig(service, "loaded") is not True or at_rest:
+        return None
+    if isinstance(pid := dig(service, "runtime.pid"), int):
+        with contextlib.suppress(psutil.Error):
+            return {pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))}
+    return set()
+
+
+def stop_service(openclaw: OpenClaw) -> None:
+    openclaw.run(*openclaw.install.dialect.stop_service)
+    deadline = time.monotonic() + time_limit("gateway stop")
+    while writers(openclaw.install) and time.monotonic() < deadline:
+        time.sleep(0.2)
+
+
+def start_service(openclaw: OpenClaw) -> bool:
+    """Whether the service manager took the order. A gateway with a usable config is also awaited."""
+    if openclaw.run("gateway", "start").code:
+        return False
+    deadline = time.monotonic() + time_limit("gateway start")
+    while not openclaw.install.config.problem and time.monotonic() < deadline:
+        if any(writer.port and _is_ready(writer.port) for writer in writers(openclaw.install)):
+            break
+        time.sleep(0.5)
+    return True
+
+
+def _is_ready(port: int) -> bool:
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+        try:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == http.client.OK
+        except OSError:
+            return False
+        except http.client.HTTPException:
+            return True  # it listens, over TLS
+
+
+def _lock_files(install: Install) -> list[Path]:
+    by_config = f"gateway.{hashlib.sha256(os.fsencode(install.config.path)).hexdigest()[:8]}.lock"
+    in_temp = [Path(temp, f"openclaw-{os.getuid()}", by_config) for temp in {tempfile.gettempdir(), "/tmp"}]
+    return [*install.state.glob("tmp/openclaw*/gateway.*.lock"), *in_temp]
+
+
+def _owner(lock: Path) -> Writer | None:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, psutil.NoSuchProcess):
+        claim = json.loads(lock.read_bytes())
+        process = psutil.Process(claim["pid"])
+        locked_at = datetime.fromisoformat(claim["createdAt"]).timestamp()
+        if process.status() != psutil.STATUS_ZOMBIE and process.create_time() < locked_at + _CLOCK_SLACK_SECONDS:
+            return Writer(process.pid, claim.get("role", "gateway") == "gateway", claim.get("port"))
+    return None
+
+
+def _service_files(install: Install) -> list[Path]:
+    profile = install.environ.get("OPENCLAW_PROFILE", "default")
+    default = profile.lower() == "default"
+    unit = install.environ.get("OPENCLAW_SYSTEMD_UNIT") or "openclaw-gateway" + ("" if default else f"-{profile}")
+    label = install.environ.get("OPENCLAW_LAUNCHD_LABEL") or "ai.openclaw." + ("gateway" if default else profile)
+    home = Path(install.selector.get("HOME", install.home))
+    return [
+        home / f".config/systemd/user/{unit.removesuffix('.service')}.service",
+        home / f"Library/LaunchAgents/{label}.plist",
+    ]

@@ -1,0 +1,71 @@
+"""One kernel for all stages: starting one costs more than most stages do."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from jupyter_client.asynchronous.client import AsyncKernelClient
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import run_sync
+
+from runbook_lib.progress import TERMINAL_VARIABLE
+
+_OPTIONS = (
+    "--HistoryManager.enabled=False",
+    "--IPKernelApp.capture_fd_output=False",  # progress bars go straight to our terminal
+    "--InteractiveShellApp.ignore_cwd=True",  # the operator's folder may hold a `pandas.py`
+    "--log-level=ERROR",
+)
+
+
+class Kernel(NamedTuple):
+    manager: AsyncKernelManager
+    client: AsyncKernelClient
+
+
+@contextmanager
+def shared_kernel() -> Iterator[Kernel]:
+    """Our own interpreter, in our working directory, reached through sockets in a private folder."""
+    # Not TMPDIR: that may be longer than a socket's path is allowed to be.
+    with tempfile.TemporaryDirectory(prefix="runbook-", dir="/tmp") as folder:
+        manager = AsyncKernelManager(
+            transport="ipc",
+            ip=f"{folder}/socket",
+            connection_file=f"{folder}/kernel.json",
+            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+        )
+        environ = {**os.environ, TERMINAL_VARIABLE: "1", "PYTHONSAFEPATH": "1", "IPYTHONDIR": folder}
+        run_sync(manager.start_kernel)(env=environ, extra_arguments=list(_OPTIONS), stdout=subprocess.DEVNULL)
+        client = manager.client()
+        try:
+            client.start_channels(hb=False)
+            client.allow_stdin = False
+            yield Kernel(manager, client)
+        finally:
+            client.stop_channels()
+            run_sync(manager.shutdown_kernel)(now=True)
+
+
+@contextmanager
+def passing_on_interrupts(kernel: Kernel) -> Iterator[None]:
+    """Ctrl-C goes to the stage, which can then restart the gateway and remove its canary. A second one ends us."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.killpg(getattr(kernel.manager.provisioner, "pgid"), signal.SIGINT)  # noqa: B009
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

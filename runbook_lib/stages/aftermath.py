@@ -1,0 +1,48 @@
+"""What the install looks like after the checks: faults that remain, and traces that the checks left."""
+
+import contextlib
+from collections.abc import Iterator
+
+from runbook_lib import snapshot
+from runbook_lib.actions import procedure_for
+from runbook_lib.diagnosis import examine, fact_failures
+from runbook_lib.incident.case import Case
+from runbook_lib.openclaw.gateway import gateway_runs
+from runbook_lib.rules.notes import Note
+from runbook_lib.stages.verification_notes import OTHER_FAULTS, SERVICE_DOWN
+
+
+def what_remains(case: Case) -> tuple[list[Note], list[Note]]:
+    """Reasons that fail the outcome, and remarks that do not."""
+    install, request, layer = case.install, case.request, case.diagnosis.layer
+    if install.config.problem:
+        return [], []  # the first check has failed, and everything else would only echo it
+    findings = examine(install, removed_on_purpose=request.removed_on_purpose, config_accepted=True)
+    faults = [finding for finding in findings if finding.severity == "fault"]
+    opening = {finding.code for finding in case.diagnosis.findings if finding.layer is layer}
+    known = {finding.code for finding in case.diagnosis.findings} - opening
+    # A fault that the action brought about counts against it as much as one that it left.
+    unmended = [fault for fault in faults if fault.code in opening or (fault.certain and fault.code not in known)]
+    unmended += fact_failures(install, agent=request.agent, fact=request.fact, wrong_fact=request.wrong_fact)
+    failures = [Note.model_validate(finding.model_dump(), extra="ignore") for finding in unmended]
+    failures += procedure_for(case).unmet_effects()
+    if case.record.service_stopped:
+        failures.append(SERVICE_DOWN)
+    others = [fault for fault in faults if fault not in unmended]
+    return failures, [OTHER_FAULTS.about(amount=len(others))] if others else []
+
+
+@contextlib.contextmanager
+def noting_side_effects(case: Case) -> Iterator[None]:
+    """A first turn seeds templates into a workspace. Undo removes those, and must not take them for the user's."""
+    roots = [] if gateway_runs(case.install) else case.plan.restore
+    before = snapshot.scan(roots).entries
+    try:
+        yield
+    finally:
+        written = {
+            path: entry.mtime_ns
+            for path, entry in snapshot.scan(roots).entries.items()
+            if path not in before or (entry.kind != "dir" and entry.mtime_ns != before[path].mtime_ns)
+        }
+        case.update(side_effects=case.record.side_effects | written)

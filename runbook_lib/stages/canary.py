@@ -1,0 +1,96 @@
+"""The canary: a meaningless token in a note of ours, which only working memory can bring back."""
+
+import contextlib
+import os
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.record import AgentMemory, Canary
+from runbook_lib.openclaw.memory import CANARY_PREFIX, NOTES_FOLDER
+
+_LOOKUP_WORDS = 8
+
+
+def plant(case: Case, memories: Sequence[AgentMemory]) -> None:
+    """One for each agent that has a workspace. The record comes first, so that a crash leaves no stray note."""
+    remove(case)
+    phrase = case.request.canary
+    canaries = [_find(memory, phrase) or _invent(memory) for memory in memories if os.path.isdir(memory.workspace)]
+    case.update(canaries=tuple(canaries))
+    for canary in canaries:
+        if canary.ours:
+            note = Path(canary.note)
+            with _keeping_times(note.parent.parent, note.parent):
+                note.parent.mkdir(exist_ok=True)
+                note.write_text(f"Runbook check {canary.lookup} has the token {canary.token}\n")
+
+
+def ready_for_checks(case: Case) -> None:
+    """A reset's first verification uses the canary that went through it. Any other plants its own."""
+    if all(canary.used for canary in case.record.canaries):
+        plant(case, case.execution.memory)
+    case.update(canaries=tuple(canary.model_copy(update={"used": True}) for canary in case.record.canaries))
+
+
+def planted_paths(canaries: Sequence[Canary]) -> tuple[str, ...]:
+    notes = [os.path.realpath(canary.note) for canary in canaries if canary.ours]
+    return (*notes, *(os.path.realpath(os.path.dirname(c.note)) for c in canaries if c.made_folder))
+
+
+def remove(case: Case) -> None:
+    canaries = case.record.canaries
+    for canary in canaries:
+        note, result = Path(canary.note), Path(canary.result)
+        with _keeping_times(result.parent, note.parent):
+            result.unlink(missing_ok=True)
+            if canary.ours:
+                note.unlink(missing_ok=True)
+            if canary.made_folder:
+                with contextlib.suppress(OSError):  # something of the agent's has been saved in it
+                    note.parent.rmdir()
+    if canaries:
+        case.update(canaries=())
+
+
+def _invent(memory: AgentMemory) -> Canary:
+    name, folder = secrets.token_hex(4), Path(memory.workspace, NOTES_FOLDER)
+    return Canary(
+        agent=memory.agent,
+        lookup=f"lookup{secrets.token_hex(6)}",
+        token=f"CANARY-{secrets.token_hex(8)}",
+        note=str(folder / f"{CANARY_PREFIX}{name}.md"),
+        result=_result_file(memory),
+        ours=True,
+        made_folder=not folder.exists(),
+    )
+
+
+def _find(memory: AgentMemory, phrase: str | None) -> Canary | None:
+    """The operator's own canary. The rest of its line is what the agent is told to look up."""
+    # Daily notes first: MEMORY.md is in every prompt, so the agent would need no search for it.
+    for name in sorted(memory.files, key=lambda name: not name.startswith(NOTES_FOLDER + "/")) if phrase else ():
+        path = Path(memory.workspace, name)
+        lines = path.read_text(errors="replace").splitlines() if path.is_file() else []
+        if phrase and (line := next((line for line in lines if phrase in line), None)):
+            words = re.findall(r"\w+", line.replace(phrase, " "))[:_LOOKUP_WORDS] or [path.stem]
+            result = _result_file(memory)
+            return Canary(
+                agent=memory.agent, lookup=" ".join(words), token=phrase, note=str(path), result=result, ours=False
+            )
+    return None
+
+
+def _result_file(memory: AgentMemory) -> str:
+    return os.path.join(memory.workspace, f"{CANARY_PREFIX}{secrets.token_hex(4)}.txt")
+
+
+@contextlib.contextmanager
+def _keeping_times(*folders: Path) -> Iterator[None]:
+    before = {folder: folder.stat() for folder in folders if folder.is_dir()}
+    yield
+    for folder, was in before.items():
+        with contextlib.suppress(OSError):
+            os.utime(folder, ns=(was.st_atime_ns, was.st_mtime_ns))

@@ -1,0 +1,73 @@
+"""01: copy first, read the files, and only then ask OpenClaw."""
+
+import os
+from dataclasses import replace
+from typing import NamedTuple
+
+from runbook_lib.diagnosis import examine
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.digest import config_digest
+from runbook_lib.incident.record import Diagnosis, SavedSnapshot
+from runbook_lib.openclaw.gateway import gateway_runs
+from runbook_lib.openclaw.install import locate
+from runbook_lib.openclaw.rewritable import rewritable_paths
+from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.progress import progress_bar
+from runbook_lib.rules.choice import choose
+from runbook_lib.rules.notes import Finding
+
+
+class Opening(NamedTuple):
+    """Proof that the opening snapshot exists. Nothing may ask OpenClaw without it."""
+
+    snapshot: SavedSnapshot
+
+    def __repr__(self) -> str:
+        return f"Opening snapshot: {self.snapshot.files:,} files, read back and matched by hash."
+
+
+def copy_first(case: Case) -> Opening:
+    if diagnosis := case.record.diagnosis:
+        return Opening(diagnosis.opening_snapshot)
+    return Opening(case.take_snapshot(rewritable_paths(case.install), "opening", live=True, skip_unreadable=True))
+
+
+def name_the_layer(case: Case, opening: Opening) -> None:
+    """An incident is diagnosed once: its later receipts rest on this one."""
+    if case.record.diagnosis:
+        return
+    request, openclaw = case.request, case.openclaw
+    version = openclaw.version()
+    install = locate(os.environ, request.profile, version)
+    digest = config_digest(install)
+
+    def findings_given(accepted: bool | None) -> list[Finding]:
+        return examine(
+            install,
+            agent=request.agent,
+            fact=request.fact,
+            wrong_fact=request.wrong_fact,
+            removed_on_purpose=request.removed_on_purpose,
+            config_accepted=accepted,
+        )
+
+    # The files come first, because asking OpenClaw can change the evidence.
+    findings = findings_given(True)
+    with progress_bar("Asking OpenClaw"):
+        accepted, _ = replace(openclaw, install=install).validate()
+    if not accepted:
+        findings = findings_given(accepted)
+    choice = choose(findings, symptom=request.symptom, layer=request.layer, action=request.action)
+    diagnosis = Diagnosis(
+        version=version,
+        version_tested=version in TESTED,
+        agents=len(install.agents),
+        gateway_running=gateway_runs(install),
+        config_accepted=accepted,
+        config_digest=digest,
+        opening_snapshot=opening.snapshot,
+        findings=tuple(findings),
+        symptom=request.symptom,
+        **choice._asdict(),
+    )
+    case.update(diagnosis=diagnosis)

@@ -1,0 +1,70 @@
+"""OpenClaw's own backup, beside ours. It counts only for the files that it really holds, matched by hash."""
+
+import os
+from concurrent.futures import Future
+from pathlib import Path
+from typing import NamedTuple
+
+from runbook_lib.errors import RunbookError
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.record import Target
+from runbook_lib.openclaw.archives import content_hashes, known_to_skip
+from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.install import Install
+from runbook_lib.places import snapshot_folder
+from runbook_lib.progress import progress_bar
+from runbook_lib.rules.notes import Note, note
+from runbook_lib.rules.targets import owners
+from runbook_lib.snapshot import Tree
+
+NO_PREVIEW = note("official_backup_fails", "OpenClaw's own backup does not work here. Our snapshot does not need it.")
+HOLDS = note("official_backup_holds", "OpenClaw's own backup would include this.")
+OMITS = note("official_backup_omits", "OpenClaw's own backup would leave this out.")
+SKIPS = note(
+    "official_backup_skips",
+    "Without saying so, it would skip at least these transcripts, logs, queues or temporary-looking files.",
+    unit="files",
+)
+_WITHOUT = "Ours is enough by itself: `runbook resume {id} --openclaw-backup none`."
+NOT_MADE = note("official_archive_failed", "OpenClaw could not create or verify its own archive.", _WITHOUT)
+UNREADABLE = note("official_archive_unreadable", "OpenClaw's archive cannot be read to its end.", _WITHOUT)
+
+
+class OfficialArchive(NamedTuple):
+    path: str | None
+    hashes: dict[str, str]
+    problem: Note | None = None
+
+
+def describe_preview(
+    preview: Future[list[str] | None], install: Install, targets: list[Target], tree: Tree
+) -> tuple[Note, ...]:
+    roots = None if isinstance(preview.exception(), RunbookError) else preview.result()
+    if roots is None:
+        return (NO_PREVIEW,)
+    held = owners([target.path for target in targets], map(os.path.realpath, roots))
+    notes = [(HOLDS if t.path in held else OMITS).about(t.role) for t in targets if t.files and t.effect == "delete"]
+    skipped = known_to_skip(install, [path for path, entry in tree.entries.items() if entry.kind == "file"])
+    return (*notes, SKIPS.about(detail="\n".join(skipped), amount=len(skipped))) if skipped else tuple(notes)
+
+
+def official_archive(case: Case) -> OfficialArchive | None:
+    """Create or take the archive that the operator asked for, have OpenClaw verify it, and read it ourselves."""
+    record = case.record
+    if not (asked := record.request.openclaw_backup):
+        return None
+    path = (record.backup and record.backup.official_archive) if asked == "create" else asked
+    with progress_bar("OpenClaw's archive"):
+        if path and os.path.isfile(path):
+            output = case.openclaw.run("backup", "verify", path, "--json")
+        else:
+            folder = snapshot_folder(record.request.backup_dir) / "openclaw"
+            folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            output = case.openclaw.run("backup", "create", "--verify", "--json", "--output", str(folder))
+            if path := dig(output.json, "archivePath"):
+                os.chmod(path, 0o600)  # it holds secrets, and 2026.7 lets everyone read it
+        if output.code or not path:
+            return OfficialArchive(None, {}, NOT_MADE.about(detail=output.complaint))
+        hashes = content_hashes(Path(path))
+    return OfficialArchive(path, hashes or {}, UNREADABLE.about(detail=path) if hashes is None else None)

@@ -1,0 +1,69 @@
+"""What an approver has to read, with or without the real paths. For the terminal and the controls only."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from runbook_lib.incident.record import Record
+from runbook_lib.rules.notes import NoteReceipt
+from runbook_lib.rules.vocabulary import ACTIONS
+from runbook_lib.views import rows
+from runbook_lib.views.words import count, sentence, size
+
+_DETAIL_LINES = 12
+
+
+class Line(NamedTuple):
+    text: str
+    private: str = ""
+
+
+Briefing = dict[str, list[Line]]
+
+
+def line_for(note: NoteReceipt) -> Line:
+    lines = getattr(note, "detail", "").splitlines()
+    more = [f"and {len(lines) - _DETAIL_LINES:,} more"] if len(lines) > _DETAIL_LINES else []
+    return Line(sentence(note), "\n".join([*lines[:_DETAIL_LINES], *more]))
+
+
+def diagnosis_briefing(record: Record) -> Briefing:
+    if not (diagnosis := record.diagnosis):
+        return {}
+    lines = []
+    if diagnosis.action in ACTIONS and diagnosis.layer:
+        basis = "observed in the files" if diagnosis.basis == "observed" else "asserted by the operator, not observed"
+        lines.append(Line(f"The `{diagnosis.layer}` layer has failed: {basis}."))
+        lines.append(Line(f"The action is `{diagnosis.action}`: {ACTIONS[diagnosis.action].summary.lower()}."))
+    if not diagnosis.version_tested:
+        lines.append(Line(f"OpenClaw {diagnosis.version} is an untested version. It is judged by what it prints."))
+    for finding in diagnosis.findings:
+        text, private = line_for(finding)
+        beside = finding.action and finding.severity == "fault" and finding.action != diagnosis.action
+        lines.append(Line(text + (f" `{finding.action}` would mend this." if beside else ""), private))
+    return {"Diagnosis": lines} if lines else {}
+
+
+def plan_briefing(record: Record) -> Briefing:
+    briefing = diagnosis_briefing(record)
+    if not (plan := record.plan):
+        return briefing
+    for target in plan.targets:
+        row = rows.target(target)
+        amount = f" {count(target.files, 'file')}, {size(target.bytes)}" if target.files else ""
+        briefing.setdefault(row["what happens"].capitalize(), []).append(Line(row["target"] + amount, target.path))
+    if plan.diff:
+        briefing["The change"] = [Line("A diff, with secrets masked.", plan.diff)]
+    for heading, note in rows.plan_notes(plan):
+        briefing.setdefault(heading, []).append(line_for(note))
+    if (backup := record.backup) and (saved := backup.snapshot):
+        briefing["Backup"] = [
+            Line(f"{count(saved.files, 'file')}, {size(saved.bytes)}", saved.archive),
+            *(Line(f"{row['proven'][0]} {row['item']}") for row in rows.checklist(record)),
+            *map(line_for, backup.remarks),
+        ]
+    return briefing
+
+
+def trouble_briefing(notes: Iterable[NoteReceipt]) -> Briefing:
+    lines = [line for line in map(line_for, notes) if line.private]
+    return {"Why the gate is closed": lines} if lines else {}

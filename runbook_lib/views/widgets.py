@@ -1,0 +1,74 @@
+"""Widgets that more than one stage uses. Private text reaches one only after a click, and never a cell's output."""
+
+import html
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets as widgets
+
+from runbook_lib.rules.vocabulary import SYMPTOMS
+from runbook_lib.views.briefing import Briefing
+from runbook_lib.views.markup import inline
+
+WIDE_LABEL = {"description_width": "initial"}
+
+
+class Panel(widgets.VBox):  # type: ignore[misc]
+    """A widget's own text form lists its values, and would be saved with the notebook. This one's does not."""
+
+    placeholder = "These controls work in JupyterLab."
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+        return {**super()._repr_mimebundle_(**kwargs), "text/plain": self.placeholder}
+
+
+def briefing_html(briefing: Briefing, *, private: bool) -> str:
+    cell = "text-align:left;vertical-align:top;padding:5px 14px 5px 0;border-top:1px solid rgba(128,128,128,0.3)"
+    exact = (
+        "white-space:pre-wrap;overflow-wrap:anywhere;margin:0 0 4px;padding:2px 6px;background:rgba(128,128,128,0.14)"
+    )
+    sections = []
+    for heading, lines in briefing.items():
+        body = "".join(
+            f"<div>{inline(line.text)}</div>"
+            + (f'<pre style="{exact}">{_verbatim(line.private)}</pre>' if private and line.private else "")
+            for line in lines
+        )
+        sections.append(f'<tr><th style="{cell};width:11em">{inline(heading)}</th><td style="{cell}">{body}</td></tr>')
+    return f'<table style="border-collapse:collapse;max-width:62em;line-height:1.45">{"".join(sections)}</table>'
+
+
+def _verbatim(text: str) -> str:
+    return html.escape(text.encode(errors="backslashreplace").decode())
+
+
+class Briefer(Panel):
+    """Shows a briefing, and its real paths while the button is down."""
+
+    placeholder = "Real paths appear here in JupyterLab, after a click, and at the terminal: runbook status ID"
+
+    def __init__(self, read: Callable[[], Briefing], *, always: bool) -> None:
+        self._read, self._always = read, always
+        self._toggle = widgets.ToggleButton(description="Show real paths", icon="eye", layout={"width": "auto"})
+        self._text = widgets.HTML()
+        self._toggle.observe(lambda _: self.refresh(), "value")
+        super().__init__([widgets.HBox([self._toggle]), self._text])
+        self.refresh()
+
+    def refresh(self) -> None:
+        shown = self._always or self._toggle.value
+        self._text.value = briefing_html(self._read(), private=self._toggle.value) if shown else ""
+
+
+class SymptomPicker(Panel):
+    placeholder = "In JupyterLab, a list of symptoms appears here. Elsewhere, set the `symptom` parameter."
+
+    def __init__(self, symptom: str, on_pick: Callable[[str], None]) -> None:
+        options = [("I am not sure: just look at the files", ""), *((s.words, name) for name, s in SYMPTOMS.items())]
+        self._choice = widgets.RadioButtons(options=options, value=symptom, layout={"width": "auto"})
+        self._choice.observe(lambda change: on_pick(change["new"]), "value")
+        super().__init__([widgets.HTML("<b>What did you notice?</b>"), self._choice])
+
+    @property
+    def symptom(self) -> str:
+        return str(self._choice.value)

@@ -6,8 +6,10 @@ from runbook_lib.errors import RunbookError
 from runbook_lib.files import write_atomically
 from runbook_lib.incident.store import Store, now
 from runbook_lib.postmortem.account import account_of
+from runbook_lib.postmortem.document import Document
 from runbook_lib.postmortem.notes import read_notes, start_notes
-from runbook_lib.postmortem.render import Glance, as_html, as_markdown
+from runbook_lib.postmortem.render import as_html, as_markdown, as_view
+from runbook_lib.views.markup import View
 
 PAGE = "postmortem.html"
 TWIN = "postmortem.md"
@@ -15,12 +17,16 @@ TWIN = "postmortem.md"
 
 def write_postmortem(store: Store) -> Path:
     """Publish the receipts, then write the page and its Markdown twin beside them. Returns the page."""
-    write_and_show(store)
+    _write(store)
     return store.reports / PAGE
 
 
-def write_and_show(store: Store) -> Glance:
+def write_and_show(store: Store) -> View:
     """The same for a notebook, which must not show a path: it gets the page's first screen."""
+    return as_view(_write(store))
+
+
+def _write(store: Store) -> Document:
     store.publish()
     folder = store.reports
     start_notes(folder)
@@ -31,4 +37,4 @@ def write_and_show(store: Store) -> Glance:
     document = account_of(store.receipts, now(), notes, problem)
     for name, text in ((PAGE, as_html(document)), (TWIN, as_markdown(document))):
         write_atomically(folder / name, text.encode(), mode=0o644, durable=False)
-    return Glance(document)
+    return document

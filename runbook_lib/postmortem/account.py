@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from runbook_lib.incident.assessment import Assessment, assess
+from runbook_lib.incident.publish import SECTION_FILES
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.postmortem import facts
 from runbook_lib.postmortem.answers import answers_of, headline
-from runbook_lib.postmortem.document import Block, Document, Heading, Paragraph, Quote, Section, Table, Tasks
+from runbook_lib.postmortem.document import Block, Document, Heading, Mark, Paragraph, Quote, Section, Table, Tasks
 from runbook_lib.postmortem.notes import NOTES_FILE, OTHER, TOPICS, action_items
 from runbook_lib.postmortem.suggestions import suggestions_for
-from runbook_lib.postmortem.words import moment, state_mark
+from runbook_lib.views.words import moment, tone_of
 
 _FACTS = {
     "Impact": facts.impact,
@@ -23,14 +24,6 @@ _FACTS = {
     "Timeline": facts.timeline,
     "How to undo": facts.undoing,
 }
-_STAGE_RESULTS = {
-    "diagnosis": "a diagnosis",
-    "plan": "a plan",
-    "backup": "a backup for the action",
-    "approval": "an approval",
-    "execution": "an action",
-    "verification": "checks",
-}
 
 
 def account_of(receipts: Receipts, now: datetime, notes: Mapping[str, str], notes_problem: str = "") -> Document:
@@ -40,7 +33,7 @@ def account_of(receipts: Receipts, now: datetime, notes: Mapping[str, str], note
     return Document(
         kind="Post-mortem",
         title=headline(receipts, found),
-        state=state_mark(found.state),
+        state=Mark(found.state, tone_of(found.state)),
         byline=f"{receipts.incident} · opened {moment(receipts.opened_at)}{version}",
         cautions=[*_cautions(receipts), *filter(None, [notes_problem])],
         opening=[answers_of(receipts, found, action_items(notes.get("action_items", ""))), *_not_reached(receipts)],
@@ -63,8 +56,8 @@ def _cautions(receipts: Receipts) -> Iterator[str]:
 
 
 def _not_reached(receipts: Receipts) -> Iterator[Block]:
-    if absent := [words for section, words in _STAGE_RESULTS.items() if not getattr(receipts, section)]:
-        yield Paragraph(f"Not on record, and so not shown below: {', '.join(absent)}.", quiet=True)
+    if absent := [section for section in SECTION_FILES if not getattr(receipts, section)]:
+        yield Paragraph(f"These have no receipt, so the report does not show them: {', '.join(absent)}.", quiet=True)
 
 
 def _own_words(notes: Mapping[str, str]) -> Iterator[Block]:

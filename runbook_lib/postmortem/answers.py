@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.postmortem.document import Answer, Answers, Mark, Task
-from runbook_lib.postmortem.words import count, sentence, size
 from runbook_lib.rules.choice import first_failing
 from runbook_lib.rules.gate import CHECKS
 from runbook_lib.rules.notes import NoteReceipt
 from runbook_lib.rules.vocabulary import ACTIONS, RESOLVED, SYMPTOMS, VERIFIED, Layer, State
+from runbook_lib.views.words import count, sentence, size
 
 _TROUBLE = {
     Layer.SESSION: "A drifted chat",
@@ -143,7 +143,7 @@ def _open(found: Assessment, items: Sequence[Task]) -> tuple[Mark, str]:
     waiting = sum(not item.done for item in items)
     tasks = f" {count(waiting, 'action item')} to do." if waiting else ""
     if found.state not in RESOLVED:
-        why = "" if found.evidence.executed else _some(found.notes) or found.verdict.meaning
+        why = found.verdict.meaning if found.evidence.executed else _some(found.notes) or found.verdict.meaning
         return Mark("The incident", "warn"), f"{why} Next: {found.next}{tasks}".strip()
     if found.state is State.NO_INCIDENT and not waiting:
         return Mark("Nothing", "good"), found.next

@@ -7,10 +7,10 @@ from runbook_lib.incident.receipts import CHECKLIST, Receipts, TargetReceipt
 from runbook_lib.postmortem import document as doc
 from runbook_lib.postmortem.document import Block, Figure, Mark, Paragraph, Table
 from runbook_lib.postmortem.timeline import chart_of, seconds_waiting, seconds_working, spans_of
-from runbook_lib.postmortem.words import count, duration, moment, sentence, size
 from runbook_lib.rules.gate import CHECKS
 from runbook_lib.rules.notes import NoteReceipt
 from runbook_lib.rules.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, VERIFIED, Layer
+from runbook_lib.views.words import count, duration, moment, sentence, size
 
 _CHECK_WORDS = dict(
     zip(
@@ -50,8 +50,8 @@ def impact(receipts: Receipts, found: Assessment) -> Iterator[Block]:
         figures.append(_figure(faults, "fault", "found"))
     removed = sum(receipts.execution.removed_files.values()) if receipts.execution else 0
     if receipts.execution and not receipts.execution.finished_at:
-        figures.append(Figure("Not known", "how many files the action removed"))
-    else:
+        figures.append(Figure("Unknown", "number of files removed"))
+    elif receipts.execution:
         figures.append(_figure(removed, "file", "removed by the action"))
     if receipts.backup and (snapshot := receipts.backup.snapshot):
         figures.append(Figure(size(snapshot.bytes), f"backed up, in {count(snapshot.files, 'file')}"))
@@ -66,13 +66,15 @@ def evidence(receipts: Receipts, found: Assessment) -> Iterator[Block]:
         basis = "observed in the install" if diagnosis.basis == "observed" else "asserted by the operator, not observed"
         yield Paragraph(f"{LAYER_MEANINGS[diagnosis.layer]}. That is the `{diagnosis.layer}` layer, {basis}.")
     if symptom := SYMPTOMS.get(diagnosis.symptom or ""):
-        yield Paragraph(f"The operator's symptom was `{diagnosis.symptom}`: {symptom.words}.")
+        yield Paragraph(f"The operator reported: “{symptom.words}” (`{diagnosis.symptom}`).")
     rows: list[Sequence[doc.Cell]] = []
     for finding in sorted(diagnosis.findings, key=lambda f: (f.severity, f.layer is not diagnosis.layer)):
         fault = Mark("fault", "bad") if finding.certain else Mark("suspected", "warn")
         weight = fault if finding.severity == "fault" else Mark("notice", "plain")
         rows.append((weight, finding.layer, sentence(finding), f"`{finding.code}`"))
-    yield Table(("Finding", "Layer", "What was seen", "Code"), rows) if rows else Paragraph("There were no findings.")
+    yield (
+        Table(("Finding", "Layer", "What was seen", "Code"), rows) if rows else Paragraph("The files gave no finding.")
+    )
     yield from _listed("Doubts", diagnosis.doubts)
     accepted = {True: "accepted the config", False: "rejected the config", None: "gave no verdict on the config"}
     opening = diagnosis.opening_snapshot
@@ -95,7 +97,9 @@ def wider_actions(receipts: Receipts, found: Assessment) -> Iterator[Block]:
         needs = f"Needs a fault in {' or '.join(action.permitted_by)}."
         if name == chosen and found.verdict.rule in (2, 4, 5):
             why = needs if found.verdict.rule == 2 else found.verdict.meaning
-            rows.append((f"`{name}`", action.summary, Mark("asked for, refused", "bad"), why))
+            rows.append(
+                (f"`{name}`", action.summary, Mark("blocked" if found.verdict.rule == 5 else "refused", "bad"), why)
+            )
         elif name in wider and action.is_reset and layer not in action.permitted_by:
             rows.append((f"`{name}`", action.summary, Mark("ruled out", "plain"), needs))
         elif name in wider and action.is_reset:

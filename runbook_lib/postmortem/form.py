@@ -9,9 +9,12 @@ from runbook_lib.errors import explain
 from runbook_lib.incident.store import Store
 from runbook_lib.postmortem import write_postmortem
 from runbook_lib.postmortem.notes import NOTES_FILE, TOPICS, read_notes, save_notes
+from runbook_lib.views.widgets import Panel
 
 
-class NotesForm(ipywidgets.VBox):  # type: ignore[misc]
+class NotesForm(Panel):
+    placeholder = f"In JupyterLab, a form appears here. Elsewhere, edit {NOTES_FILE} beside the report."
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.status = ipywidgets.HTML()
@@ -53,6 +56,3 @@ class NotesForm(ipywidgets.VBox):  # type: ignore[misc]
 
     def _say(self, text: str) -> None:
         self.status.value = html.escape(text)
-
-    def __repr__(self) -> str:
-        return f"(A form, in JupyterLab. Elsewhere, edit {NOTES_FILE} beside the report.)"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runbook_lib.postmortem import document as doc
+from runbook_lib.views.markup import COLOURS, View
 
 _CODE = re.compile(r"`([^`]+)`")
 # An issue tracker makes mentions, references, links and maths out of words like these, even when they are escaped.
@@ -15,20 +16,17 @@ _PUNCTUATION = re.compile(r"[\\`*\[\]<>&~]|(?<![^\W_])_|_(?![^\W_])")
 _BAR_CHARACTERS = 24
 
 
-class Glance:
-    """A document's opening, as a notebook shows it."""
-
-    def __init__(self, document: doc.Document) -> None:
-        self.document = document
-
-    def _repr_html_(self) -> str:
-        return as_html(self.document, "glance.html.j2")
-
-    def __repr__(self) -> str:
-        return "\n\n".join([self.document.title, *self.document.cautions, *map(_block, self.document.opening)])
+def as_html(document: doc.Document) -> str:
+    return _fill("page.html.j2", document)
 
 
-def as_html(document: doc.Document, template: str = "page.html.j2") -> str:
+def as_view(document: doc.Document) -> View:
+    """The opening alone, as a notebook shows it."""
+    text = "\n\n".join([document.title, *document.cautions, *map(_block, document.opening)])
+    return View(_fill("glance.html.j2", document), text)
+
+
+def _fill(template: str, document: doc.Document) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -37,7 +35,7 @@ def as_html(document: doc.Document, template: str = "page.html.j2") -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(kind=lambda value: type(value).__name__, split_code=_CODE.split)
-    return environment.get_template(template).render(document=document)
+    return environment.get_template(template).render(document=document, tints=COLOURS)
 
 
 def as_markdown(document: doc.Document) -> str:

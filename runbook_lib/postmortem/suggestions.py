@@ -6,8 +6,8 @@ from datetime import timedelta
 from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.postmortem.timeline import seconds_waiting, spans_of
-from runbook_lib.postmortem.words import count, duration, sentence
 from runbook_lib.rules.vocabulary import Layer, State
+from runbook_lib.views.words import count, duration, sentence
 
 STALE_REHEARSAL = timedelta(days=90)
 LONG_WAIT = timedelta(minutes=30)
@@ -36,7 +36,7 @@ def _from_findings(receipts: Receipts) -> Iterator[tuple[str, str]]:
         elif finding.severity == "notice" and finding.next:
             yield finding.next.replace("{id}", receipts.incident), sentence(finding)
     if diagnosis.layer in _AFTER_A_FAULT_IN:
-        yield _AFTER_A_FAULT_IN[diagnosis.layer], f"The {diagnosis.layer} layer was {diagnosis.basis} to fail."
+        yield _AFTER_A_FAULT_IN[diagnosis.layer], f"A fault in the {diagnosis.layer} layer was {diagnosis.basis}."
         if diagnosis.basis == "asserted":
             yield (
                 "Watch for the symptom to come back.",
@@ -50,11 +50,10 @@ def _from_course(receipts: Receipts, found: Assessment) -> Iterator[tuple[str, s
     plan, execution = receipts.plan, receipts.execution
     if found.state is State.OVER_SCOPED:
         yield "Go through `runbook learn`, on choosing the narrowest scope.", "The gate refused an action as too wide."
-    if plan:
-        acted = execution and not receipts.undone
-        for note in (*plan.blockers, *(plan.losses if acted else ())):
-            if note.next:
-                yield note.next.replace("{id}", receipts.incident), sentence(note)
+    if found.state is State.RESET_PLAN_BLOCKED:
+        yield "Clear what blocks the plan now, so that it cannot block a more urgent one.", "The plan was blocked."
+    if plan and execution and not receipts.undone:
+        yield from ((note.next.replace("{id}", receipts.incident), sentence(note)) for note in plan.losses if note.next)
     if execution and execution.deviations:
         yield "Find out why before running this action again.", "The result differed from the plan."
     if receipts.undos:

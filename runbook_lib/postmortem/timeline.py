@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.postmortem.document import Bar, Chart, Tone
-from runbook_lib.postmortem.words import duration
 from runbook_lib.rules.vocabulary import STAGES, State
+from runbook_lib.views.words import duration
 
 SHORTEST_WAIT = 2.0  # seconds; a shorter gap is only the next notebook loading
 _WAIT_SHARE = 0.08  # the most that one wait is drawn as, against all the work

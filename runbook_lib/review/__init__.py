@@ -11,11 +11,12 @@ from runbook_lib.incident.case import reports_root
 from runbook_lib.incident.store import now
 from runbook_lib.openclaw.install import locate
 from runbook_lib.postmortem.document import Document
-from runbook_lib.postmortem.render import Glance, as_html
-from runbook_lib.postmortem.words import count, duration
+from runbook_lib.postmortem.render import as_html, as_view
 from runbook_lib.review.gather import gather
 from runbook_lib.review.page import review_document
 from runbook_lib.review.trends import Trends, table_of, trends_of
+from runbook_lib.views.markup import View
+from runbook_lib.views.words import count, duration
 
 PAGE = "review.html"
 CSV = "review.csv"
@@ -50,11 +51,11 @@ class Review:
     def document(self) -> Document:
         return review_document(self.trends, self.drills, self.left_out, self.at)
 
-    def glance(self) -> Glance:
+    def glance(self) -> View:
         """The page's first screen and its charts, for a notebook."""
         document = self.document
         charts = [block for section in document.sections[:1] for block in section.blocks]
-        return Glance(document._replace(opening=[*document.opening, *charts]))
+        return as_view(document._replace(opening=[*document.opening, *charts]))
 
     def write(self, folder: str | Path = "") -> tuple[Path, Path]:
         """The page and the CSV file."""

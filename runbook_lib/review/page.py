@@ -6,10 +6,10 @@ from datetime import datetime
 from runbook_lib.postmortem import document as doc
 from runbook_lib.postmortem.document import Block, Cell, Figure, Mark, Paragraph, Section, Verbatim
 from runbook_lib.postmortem.suggestions import STALE_REHEARSAL
-from runbook_lib.postmortem.words import count, duration, moment, state_mark
 from runbook_lib.review.gather import LeftOut
 from runbook_lib.review.trends import Trends
 from runbook_lib.rules.vocabulary import State
+from runbook_lib.views.words import count, duration, moment, tone_of
 
 MOST_ROWS = 15
 MOST_BARS = 12
@@ -106,7 +106,7 @@ def _sections(trends: Trends, *, rehearsals: bool) -> Iterator[Section]:
     yield Section("Left unverified", _listing(about, ("Incident", "Install", "Action", "Why"), unverified))
 
     gates = [
-        (state_mark(State(r["state"])), f"`{r['reason']}`", str(r["gate_rule"]), f"{r['incidents']:,}")
+        (Mark(r["state"], tone_of(State(r["state"]))), f"`{r['reason']}`", str(r["gate_rule"]), f"{r['incidents']:,}")
         for r in trends.gates_closed
     ]
     about = "Incidents that stand before any action, by the rule of the gate that holds them."
@@ -158,7 +158,7 @@ def _breakdowns(trends: Trends) -> list[doc.Chart]:
     return [
         _chart("By layer", trends.by_layer),
         _chart("By action, run or proposed", trends.by_action),
-        states._replace(bars=[bar._replace(tone=state_mark(State(bar.label)).tone) for bar in states.bars]),
+        states._replace(bars=[bar._replace(tone=tone_of(State(bar.label))) for bar in states.bars]),
         _chart("By OpenClaw version", dict(versions[:MOST_BARS]) | rest),
     ]
 

@@ -12,9 +12,9 @@ from runbook_lib.postmortem import write_and_show, write_postmortem
 from runbook_lib.postmortem.account import account_of
 from runbook_lib.postmortem.render import as_html, as_markdown
 from runbook_lib.postmortem.timeline import chart_of, seconds_waiting, seconds_working, spans_of
-from runbook_lib.postmortem.words import duration
 from runbook_lib.rules.notes import NoteReceipt
 from runbook_lib.rules.vocabulary import State
+from runbook_lib.views.words import duration
 from tests.receipts import NOW, OPENED, changed, every_kind, receipts_in, stored
 
 KINDS = every_kind()
@@ -80,7 +80,7 @@ def test_a_deviation_is_never_called_verified_or_lossless():
 
 
 def test_an_interrupted_action_does_not_claim_that_nothing_was_removed():
-    assert "**Not known** how many files" in section(KINDS["interrupted"], "Impact")
+    assert "**Unknown** number of files" in section(KINDS["interrupted"], "Impact")
     assert "not recorded" in section(KINDS["interrupted"], "Planned against actual")
 
 
@@ -91,9 +91,7 @@ def test_a_drill_an_untested_version_and_an_assertion_are_each_named():
 
 
 def test_only_an_action_that_was_asked_for_is_called_refused():
-    assert re.search(
-        r"`full`.*asked for, refused.*Needs a fault in state", section(KINDS["over_scoped"], "Wider actions")
-    )
+    assert re.search(r"`full`.*refused.*Needs a fault in state", section(KINDS["over_scoped"], "Wider actions"))
     repair = section(KINDS["verified_repair"], "Wider actions")
     assert repair.count("ruled out") == 3 and "refused" not in repair
     assert section(receipts_in("verified_reset", action="config"), "Wider actions").count("ruled out") == 2

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of, read_config
+from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of, read_config, text_of
 from runbook_lib.openclaw.versions import Dialect
 
 # Why a workspace path may not be the one that the agent really uses.
@@ -67,10 +67,10 @@ def guess_config(broken: Config, environ: Mapping[str, str]) -> Config:
 def agents_of(config: Config, around: Surroundings, *, guessed: bool = False) -> tuple[Agent, ...]:
     roster = _roster(config, around.dialect)
     heir = _heir(config, roster, around.dialect)
-    shared = _text(config.get("agents.defaults.workspace"))
+    shared = text_of(config.get("agents.defaults.workspace"))
     agents = []
     for number, (name, entry) in enumerate(roster.items(), 1):
-        if own := _text(entry.get("workspace")):
+        if own := text_of(entry.get("workspace")):
             workspace = own
         elif name == heir:
             workspace = shared or _default_workspace(around)
@@ -82,17 +82,13 @@ def agents_of(config: Config, around: Surroundings, *, guessed: bool = False) ->
                 id=name,
                 number=number,
                 workspace=expand_home(workspace, around.home),
-                directory=expand_home(_text(entry.get("agentDir")) or str(folder / "agent"), around.home),
+                directory=expand_home(text_of(entry.get("agentDir")) or str(folder / "agent"), around.home),
                 sessions=folder / "sessions",
                 settings=entry,
                 doubt="guessed" if guessed else _doubt(workspace),
             )
         )
     return tuple(agents)
-
-
-def _text(value: Any) -> str:
-    return value.strip() if isinstance(value, str) else ""
 
 
 def _doubt(workspace: str) -> Doubt | None:
@@ -109,7 +105,7 @@ def _roster(config: Config, dialect: Dialect) -> dict[str, Mapping[str, Any]]:
         pairs = [(e.get("id"), e) for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
     roster: dict[str, Mapping[str, Any]] = {}
     for name, entry in pairs:
-        normal = re.sub(r"[^a-z0-9_-]+", "-", _text(name).lower()).strip("-")[:64]
+        normal = re.sub(r"[^a-z0-9_-]+", "-", text_of(name).lower()).strip("-")[:64]
         roster.setdefault(normal or "main", entry if isinstance(entry, dict) else {})
     return roster or {"main": {}}
 

@@ -1,5 +1,6 @@
 """Reads a config as OpenClaw does: JSON5, `$include` and `${VARIABLE}`."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -39,6 +40,11 @@ def dig(data: Any, key: str) -> Any:
     return data
 
 
+def text_of(value: Any) -> str:
+    """A setting that should be text, or "" if it is not."""
+    return value.strip() if isinstance(value, str) else ""
+
+
 def strings_in(data: Any) -> Iterator[str]:
     if isinstance(data, str):
         yield data
@@ -64,15 +70,28 @@ def read_config(path: Path, environ: Mapping[str, str], *, folder: Path | None =
 def copies_of(path: Path) -> list[Path]:
     """The earlier versions that OpenClaw keeps beside a config, newest first."""
     suffixes = tuple(path.name + suffix for suffix in (".bak", ".last-good", ".clobbered."))
-    siblings = path.parent.iterdir() if path.parent.is_dir() else ()
-    found = [sibling for sibling in siblings if sibling.name.startswith(suffixes) and sibling.is_file()]
-    return sorted(found, key=lambda copy: (-copy.stat().st_mtime_ns, copy.name))
+    found = [copy for copy in children(path.parent) if copy.name.startswith(suffixes) and os.path.isfile(copy)]
+    # The numbers of .bak, .bak.1 and so on give their order even where copying has changed their times.
+    rotated = [copy for copy in found if re.search(r"\.bak(\.\d)?$", copy.name)]
+    in_order = iter(rotated)
+    found.sort(key=lambda copy: -copy.stat().st_mtime_ns)
+    return [next(in_order) if copy in rotated else copy for copy in found]
+
+
+def children(folder: Path) -> list[Path]:
+    """What a folder holds, by name; nothing if it cannot be listed."""
+    try:
+        return [folder / name for name in sorted(os.listdir(folder))]
+    except (OSError, ValueError):
+        return []
 
 
 def _parse(path: Path) -> Any:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise _UnusableError("too_large")
+        if not path.is_file():  # reading a pipe would never end
+            raise _UnusableError("unreadable")
         return pyjson5.decode(path.read_text("utf-8-sig", "replace"), maxdepth=_MAX_NESTING)
     except (FileNotFoundError, NotADirectoryError):
         raise _UnusableError("missing") from None

@@ -1,12 +1,21 @@
-"""Which files of a workspace are its durable memory."""
+"""Which files of a workspace are its durable memory, which of them OpenClaw indexes, and which it skips."""
 
+import hashlib
 import os
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from runbook_lib.openclaw.config import children
+from runbook_lib.openclaw.versions import Dialect
 
 ROOT_FILES = ("MEMORY.md", "memory.md", "USER.md")
 NOTES_FOLDER = "memory"
 # Our own short-lived files. They are never memory, even while the index still lists one.
 CANARY_PREFIX = "runbook-canary-"
+
+_MEANT_AS_NOTE = re.compile(r".*\.(md|markdown|mdown|txt)|\d{4}-\d\d-\d\d", re.IGNORECASE)
+_MEANT_AS_ROOT_FILE = re.compile(r"(memory|user|\d{4}-\d\d-\d\d)(\.(md|markdown|txt)){1,2}", re.IGNORECASE)
 
 
 def is_canary(path: str | Path) -> bool:
@@ -15,8 +24,63 @@ def is_canary(path: str | Path) -> bool:
 
 def memory_files(workspace: Path) -> list[Path]:
     """USER.md, MEMORY.md and the Markdown under memory/, links included."""
-    present = os.listdir(workspace) if os.access(workspace, os.R_OK) and workspace.is_dir() else []
+    present = [path.name for path in children(workspace)]
     found = [workspace / name for name in ROOT_FILES if name in present]
     for folder, _, names in os.walk(workspace / NOTES_FOLDER):
         found += [Path(folder, name) for name in sorted(names) if name.endswith(".md") and not is_canary(name)]
     return [path for path in found if os.path.isfile(path)]
+
+
+def read_text(path: str | Path) -> str | None:
+    """A regular file as OpenClaw decodes it, BOM and line ends kept; None if it cannot be read."""
+    try:
+        return Path(path).read_bytes().decode(errors="replace") if os.path.isfile(path) else None
+    except OSError:
+        return None
+
+
+def hash_of(text: str) -> str:
+    """The hash under which the index lists a file."""
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def is_blank(text: str) -> bool:
+    return not text.lstrip("\ufeff").strip()
+
+
+def indexable_files(workspace: Path, dialect: Dialect, extra: Iterable[Path] = ()) -> list[Path]:
+    """The files that OpenClaw indexes, our canaries included. It follows no link."""
+    names = ("MEMORY.md", "USER.md") if dialect.indexes_user_file else ("MEMORY.md",)
+    roots = [path for path in children(workspace) if path.name in names and not os.path.isdir(path)]
+    found: dict[tuple[str, str], Path] = {}
+    for root in (*roots, workspace / NOTES_FOLDER, *extra):
+        for folder, names_there in _walk(root) if os.path.isdir(root) else [(str(root.parent), [root.name])]:
+            real = os.path.realpath(folder)
+            for name in names_there:
+                path = Path(folder, name)
+                if name.endswith(".md") and not os.path.islink(path) and os.path.isfile(path):
+                    found.setdefault((real, name), path)
+    return [path for path in found.values() if path != workspace / "memory.md"]
+
+
+def meant_as_memory(workspace: Path) -> list[Path]:
+    """The files that their owner would take for memory, by name and place, whether or not OpenClaw does."""
+    top = children(workspace)
+    found = [path for path in top if _MEANT_AS_ROOT_FILE.fullmatch(path.name)]
+    folders = [path for path in top if path.name.lower() in (NOTES_FOLDER, "memories")]
+    seen = set()
+    for root in folders:
+        for folder, below, names in os.walk(root, followlinks=True):
+            real = os.path.realpath(folder)
+            # Hidden folders hold the working files of OpenClaw and of editors.
+            below[:] = sorted(name for name in below if not name.startswith(".") and real not in seen)
+            if real not in seen:
+                found += [Path(folder, n) for n in sorted(names) if _MEANT_AS_NOTE.fullmatch(n) and n[0] != "."]
+            seen.add(real)
+    return [path for path in found if not is_canary(path)]
+
+
+def _walk(root: Path) -> Iterator[tuple[str, list[str]]]:
+    for folder, below, names in () if os.path.islink(root) else os.walk(root):
+        below[:] = sorted(name for name in below if name != ".openclaw-repair")
+        yield folder, sorted(names)

@@ -18,8 +18,25 @@ class Dialect:
     has_index_reset: bool  # `memory reset` exists
     reset_follows_state_link: bool  # `full` empties a linked state folder instead of unlinking it
     resets_invalid_config: bool  # scope `config` runs although the config is invalid
-    parallel_local_turns: bool  # `agent --local` does not lock the state folder
+    every_command_writes: bool  # even a dry run creates and migrates the shared database
+    stop_service: tuple[str, ...]  # the command that stops a managed gateway from a script
+    agent_search_key: str  # where an agent's own entry overrides the search settings
+    agent_schema: int  # PRAGMA user_version of an agent's database
+    keywords_by_default: bool  # with no provider set and no key, notes are still indexed, for keyword search
+    prompt_files: tuple[str, ...]  # loaded into every new chat, in this order
+    user_allowance: int | None  # characters of USER.md in the prompt, if it has a limit of its own
+    loads_inner_links: bool  # a prompt file may be a link to another file of the workspace
+    user_template: str  # SHA-256 of the USER.md that a new workspace gets
+    user_placeholder: str  # a line of that template
+    own_sections: str  # top-level config keys beside COMMON_SECTIONS
+    foreign_keys: tuple[str, ...]  # the other release's keys, which make a config invalid
 
+
+COMMON_SECTIONS = (
+    "$schema accessGroups acp agents approvals auth bindings broadcast browser channels commands cron diagnostics"
+    " discovery env gateway hooks logging mcp memory messages meta models nodeHost plugins proxy secrets security"
+    " session skills surfaces talk tools transcripts ui update wizard"
+)
 
 # Newest first.
 DIALECTS = (
@@ -36,7 +53,18 @@ DIALECTS = (
         has_index_reset=True,
         reset_follows_state_link=True,
         resets_invalid_config=True,
-        parallel_local_turns=False,
+        every_command_writes=False,
+        stop_service=("gateway", "stop", "--force"),
+        agent_search_key="memory.search",
+        agent_schema=23,
+        keywords_by_default=True,
+        prompt_files=("AGENTS.md", "SOUL.md", "IDENTITY.md", "USER.md", "BOOTSTRAP.md", "MEMORY.md"),
+        user_allowance=4000,
+        loads_inner_links=False,
+        user_template="46e0d8c937df7b104de97a23c58537292672654194879ca9f76b02075e022555",
+        user_placeholder="- Prefer ...",
+        own_sections="attachments cloudWorkers desktop telemetry tts worktreeAcceleration worktreeRoot",
+        foreign_keys=("agents.defaults.memorySearch",),
     ),
     Dialect(
         release="2026.7.1-2",
@@ -51,7 +79,21 @@ DIALECTS = (
         has_index_reset=False,
         reset_follows_state_link=False,
         resets_invalid_config=False,
-        parallel_local_turns=True,
+        every_command_writes=True,
+        stop_service=("gateway", "stop"),
+        agent_search_key="memorySearch",
+        agent_schema=1,
+        keywords_by_default=False,
+        prompt_files=(
+            *("AGENTS.md", "SOUL.md", "TOOLS.md", "IDENTITY.md"),
+            *("USER.md", "HEARTBEAT.md", "BOOTSTRAP.md", "MEMORY.md"),
+        ),
+        user_allowance=None,
+        loads_inner_links=True,
+        user_template="e418ca9a680553b3ad8f54aecb0d403330810bb77826ab5251cc1dc13368fe16",
+        user_placeholder="- **Name:**",
+        own_sections="audio audit canvasHost cli commitments crestodian marketplaces media tui web",
+        foreign_keys=("agents.entries", "memory.search"),
     ),
 )
 

@@ -21,7 +21,6 @@ UNEXPLAINED = note(
 NO_KNOWN_REMEDY = note(
     "no_known_remedy",
     "Something is wrong that the runbook cannot place or mend by itself.",
-    "Follow the finding's own next step, then run again.",
 )
 
 # Files cannot show these, so the symptom alone names their layer.
@@ -36,9 +35,13 @@ class Choice(NamedTuple):
 
 
 def first_failing(findings: Sequence[FindingReceipt]) -> FindingReceipt | None:
-    """The fault that the others depend on. A certain one comes before any suspicion."""
+    """The fault that the others depend on.
+
+    A deeper suspicion comes before a shallower certainty: a reindex would not mend a missing key, and would
+    destroy the last copy of an overwritten note. A fault that no action mends does not hold up one that can be.
+    """
     faults = [finding for finding in findings if finding.severity == "fault"]
-    return max(faults, key=lambda f: (f.certain, list(Layer).index(f.layer), bool(f.action)), default=None)
+    return max(faults, key=lambda f: (bool(f.action), list(Layer).index(f.layer), f.certain), default=None)
 
 
 def choose(
@@ -52,15 +55,21 @@ def choose(
     causes = SYMPTOMS[symptom].layers if symptom else tuple(Layer)
     if layer and layer not in causes:
         return Choice(None, action, "asserted", (CONTRADICTION,))
-    fault = first_failing([f for f in findings if f.layer in ((layer,) if layer else causes)])
-    if fault and fault.layer is Layer.NONE:
-        return Choice(None, action, "observed", (NO_KNOWN_REMEDY,))
-    if fault:
+    # Evidence that fits no layer may lie behind any symptom but a drifted chat.
+    suspects = (layer,) if layer else causes if symptom == "drifted" else (*causes, Layer.NONE)
+    if fault := first_failing([f for f in findings if f.layer in suspects]):
+        by_hand = (NO_KNOWN_REMEDY.model_copy(update={"next": fault.next}),)
+        if fault.layer is Layer.NONE:
+            return Choice(None, action, "observed", by_hand)
         remedy = action or fault.action
-        return Choice(fault.layer, remedy, "observed", () if remedy else (NO_KNOWN_REMEDY,))
+        return Choice(fault.layer, remedy, "observed", () if remedy else by_hand)
     if not layer and not symptom:
         return Choice(Layer.NONE, action, "observed")
-    if not layer and any(f.layer is Layer.NONE for f in findings) and symptom == "search_miss":
+    if (
+        not layer
+        and symptom == "search_miss"
+        and any(f.layer is Layer.NONE and f.code.startswith("fact_") for f in findings)
+    ):
         return Choice(Layer.NONE, action, "observed")  # the traced fact was never saved, or is found
     if not layer and causes[0] not in _INVISIBLE:
         return Choice(None, action, "asserted", (UNEXPLAINED,))

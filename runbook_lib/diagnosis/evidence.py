@@ -1,0 +1,103 @@
+"""Everything on disk about one agent's memory, read once, and the way to turn it into a finding."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from runbook_lib.openclaw.agents import Agent, expand_home
+from runbook_lib.openclaw.index import Index, read_index
+from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.memory import hash_of, indexable_files, is_blank, meant_as_memory, read_text
+from runbook_lib.openclaw.prompt import Loaded, prompt_of
+from runbook_lib.openclaw.search import Search, search_of
+from runbook_lib.rules.findings import FINDINGS
+from runbook_lib.rules.notes import Finding
+
+_LINES_SHOWN = 8
+
+
+def found(
+    code: str,
+    subject: str,
+    lines: Iterable[object] = (),
+    *,
+    agent: Agent | None = None,
+    paths: Iterable[Path | str] = (),
+    amount: int | None = None,
+) -> Finding:
+    """A row of the table, with its evidence: `lines`, or else the paths."""
+    named = tuple(map(str, paths))
+    shown = [*map(str, lines)] or [*named]
+    if len(shown) > _LINES_SHOWN:
+        shown[_LINES_SHOWN - 1 :] = [f"and {len(shown) - _LINES_SHOWN + 1} more"]
+    row = FINDINGS[code]
+    counted = len(named) if amount is None and row.unit else amount
+    private = {"detail": "\n".join(shown), "agent": agent and agent.id, "paths": named}
+    return row.model_copy(update={"subject": subject, "amount": counted, **private})
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Files go by their path from the workspace, as in the index."""
+
+    install: Install
+    agent: Agent
+
+    @cached_property
+    def search(self) -> Search:
+        return search_of(self.install, self.agent)
+
+    @cached_property
+    def stored_index(self) -> Index | None:
+        """None if it cannot be read."""
+        return read_index(self.install, self.agent)
+
+    @cached_property
+    def index(self) -> Index:
+        """What search can find."""
+        return (self.search.enabled and self.stored_index) or Index()
+
+    @cached_property
+    def prompt(self) -> dict[str, Loaded]:
+        return prompt_of(self.install, self.agent)
+
+    @cached_property
+    def indexable(self) -> dict[str, str]:
+        """The text of each file that OpenClaw would index."""
+        workspace, home = self.agent.workspace, self.install.home
+        extra = [expand_home(path, home if path.startswith("~") else workspace) for path in self.search.extra_paths]
+        files = indexable_files(workspace, self.install.dialect, extra)
+        return {self._name(path): text for path in files if (text := read_text(path)) is not None}
+
+    @cached_property
+    def hashes(self) -> dict[str, str]:
+        return {name: hash_of(text) for name, text in self.indexable.items()}
+
+    @cached_property
+    def others(self) -> dict[str, str | None]:
+        """Files that are meant as memory but not indexed. None stands for one that cannot be read."""
+        paths = {self._name(path): path for path in meant_as_memory(self.agent.workspace)}
+        return {name: read_text(path) for name, path in paths.items() if name not in self.indexable}
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """The indexable files that hold something to index."""
+        return {name: text for name, text in self.indexable.items() if not is_blank(text)}
+
+    def path(self, name: str) -> Path:
+        return Path(os.path.normpath(self.agent.workspace / name))
+
+    def found(
+        self, code: str, names: Iterable[str] = (), lines: Iterable[object] = (), *, amount: int | None = None
+    ) -> Finding:
+        """A finding about some of this agent's files."""
+        paths = [self.path(name) for name in names]
+        subject = self.agent.workspace_role if FINDINGS[code].layer == "workspace" else self.agent.role
+        return found(code, subject, lines, agent=self.agent, paths=paths, amount=amount)
+
+    def _name(self, path: Path) -> str:
+        text = str(path)
+        inside = text.removeprefix(f"{self.agent.workspace}/")
+        return inside if inside != text else os.path.relpath(path, self.agent.workspace)

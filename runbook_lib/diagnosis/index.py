@@ -1,0 +1,78 @@
+"""Search: whether it can run, and whether the index agrees with the Markdown."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from runbook_lib.diagnosis.evidence import Memory, found
+from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.memory import NOTES_FOLDER, is_blank, is_canary
+from runbook_lib.openclaw.search import DEFAULT_PROVIDER, built_otherwise, lacks_key
+from runbook_lib.rules.notes import Finding
+
+# An edit made during a run of the indexer may be missed by that run.
+_INDEXING_SECONDS = 60
+_COMMENT = re.compile(r"<!--.*?(-->|$)", re.DOTALL)
+
+
+def search_findings(memory: Memory) -> Iterator[Finding]:
+    install, agent, search = memory.install, memory.agent, memory.search
+    if not search.enabled:
+        yield memory.found("search_off")
+    elif lacks_key(install, agent, search):
+        only_searched = [name for name in memory.notes if name.startswith(f"{NOTES_FOLDER}/") and not is_canary(name)]
+        misses = search.provider or (only_searched and not install.dialect.keywords_by_default)
+        code = "search_key_missing" if misses else "search_without_key"
+        evidence = f"{install.dialect.search_key}.provider: {search.provider or f'not set, so {DEFAULT_PROVIDER}'}"
+        yield found(code, agent.role, [evidence], agent=agent, paths=[install.config.path])
+
+
+def index_findings(memory: Memory, *, strict: bool = False) -> Iterator[Finding]:
+    """With `strict`, as straight after indexing: no lag is excused, and canaries count."""
+    index, agent = memory.index, memory.agent
+    if not memory.search.enabled:
+        return
+    if index.orphaned or any(name not in index.sources and not is_canary(name) for name in index.chunks):
+        yield found("index_orphaned", agent.role, agent=agent, paths=[agent.database])
+    if index.chunks and built_otherwise(memory.search, index.identity):
+        built = f"Built with {dig(index.identity, 'provider')} {dig(index.identity, 'model')}"
+        wanted = f"The config names {memory.search.provider or DEFAULT_PROVIDER} {memory.search.model}"
+        yield found("index_model_changed", agent.role, [built, wanted], agent=agent, paths=[agent.database])
+
+    states: dict[str, list[str]] = {}
+    for name, text in memory.notes.items():
+        if is_canary(name) and not strict:
+            continue
+        row = index.sources.get(name)
+        if row and row.hash == memory.hashes[name]:
+            code = "index_chunks_lost" if _lacks_lines(memory, name, text) else None
+        elif strict or _was_passed_by(memory, name):
+            code = "index_stale"
+        else:
+            code = "index_lagging" if index.sources else "index_not_built"
+        if code:
+            states.setdefault(code, []).append(name)
+    yield from (memory.found(code, names) for code, names in states.items())
+
+
+def _lacks_lines(memory: Memory, name: str, text: str) -> bool:
+    chunks = memory.index.chunks.get(name, [])
+    if "<!--" in text:  # 2026.9 drops some comments before it counts lines
+        return not chunks and not is_blank(_COMMENT.sub("", text))
+    lines = text.split("\n")
+    covered = {n for chunk in chunks for n in range(max(chunk.first_line, 1), min(chunk.last_line, len(lines)) + 1)}
+    return any(n not in covered and not is_blank(line) for n, line in enumerate(lines, 1))
+
+
+def _was_passed_by(memory: Memory, name: str) -> bool:
+    """Whether no edit since the last indexing can explain the difference."""
+    row = memory.index.sources.get(name)
+    try:
+        stat = os.stat(memory.path(name))
+    except OSError:
+        return False
+    if not row:  # a file that is moved in keeps its old modification time
+        return max(stat.st_mtime, stat.st_ctime) + _INDEXING_SECONDS < memory.index.updated
+    untouched = stat.st_mtime < row.modified + 0.001
+    # OpenClaw blanks the hash of a file that it means to index again.
+    return bool(row.hash) and (untouched or stat.st_mtime + _INDEXING_SECONDS < memory.index.updated)

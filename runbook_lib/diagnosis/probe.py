@@ -1,0 +1,30 @@
+"""The one question that files cannot answer: whether the embedding provider takes its key. For incidents only."""
+
+import re
+
+from runbook_lib.diagnosis.evidence import found
+from runbook_lib.openclaw.cli import OpenClaw
+from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.search import lacks_key, search_of
+from runbook_lib.rules.notes import Finding
+
+_REFUSAL = re.compile(r"(?<![\w.:])40[13]\b|unauthori[sz]ed|api[ _]key", re.IGNORECASE)
+
+
+def provider_findings(openclaw: OpenClaw) -> list[Finding]:
+    """Have OpenClaw embed one word for each agent that has a provider and a key; for no other is it started.
+
+    It may write to the databases, so the opening snapshot comes first.
+    """
+    install, findings = openclaw.install, []
+    for agent in install.agents:
+        search = search_of(install, agent)
+        if not search.enabled or search.provider == "none" or lacks_key(install, agent, search):
+            continue
+        statuses = openclaw.run("memory", "status", "--deep", "--agent", agent.id, "--json").json
+        for probe in (dig(status, "embeddingProbe") for status in statuses) if isinstance(statuses, list) else ():
+            if dig(probe, "ok") is False:
+                error = str(dig(probe, "error"))
+                code = "search_key_rejected" if _REFUSAL.search(error) else "search_provider_silent"
+                findings.append(found(code, agent.role, [error], agent=agent, paths=[install.config.path]))
+    return findings

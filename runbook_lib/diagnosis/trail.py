@@ -1,0 +1,104 @@
+"""Follows a phrase through one agent's Markdown, index, prompt and chats."""
+
+import os
+import re
+import subprocess
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+
+from runbook_lib.diagnosis.evidence import Memory
+from runbook_lib.errors import UsageError
+from runbook_lib.openclaw.chats import Mentions, mentions
+from runbook_lib.openclaw.config import children
+from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, read_text
+
+MAX_PHRASE = 1000
+_GIT_SECONDS = 20
+
+
+def _plain(text: str) -> str:
+    """Case, line breaks and Markdown emphasis do not make another phrase."""
+    return " ".join(unicodedata.normalize("NFC", text).lower().replace("*", "").replace("`", "").split())
+
+
+class Phrase:
+    def __init__(self, text: str) -> None:
+        self.text = _plain(text)
+        if not self.text or len(text) > MAX_PHRASE:
+            raise UsageError(
+                "bad_phrase", "A phrase to trace must have words, and at most 1,000 characters.", "Give a few words."
+            )
+        self.words = re.findall(r"\w+", self.text)
+        # The words that JSON and bytes.lower() leave as they are, the rarest first.
+        stable = (word for word in self.words if word.isascii() or word == word.upper())
+        self._marks = [word.encode() for word in sorted(stable, key=len, reverse=True)]
+
+    def is_in(self, text: str) -> bool:
+        return self.text in _plain(text)
+
+    def may_be_in(self, data: bytes) -> bool:
+        lower = data.lower()
+        return all(mark in lower for mark in self._marks)
+
+
+@dataclass(frozen=True)
+class Trail:
+    """Each step lists the files that hold the phrase, by their path from the workspace."""
+
+    memory: Memory
+    phrase: Phrase
+
+    @cached_property
+    def saved(self) -> list[str]:
+        memory = self.memory
+        beside = (path for path in children(memory.agent.workspace) if path.name.endswith(".md"))
+        texts = {path.name: read_text(path) for path in beside} | memory.others | memory.indexable
+        return [name for name, text in texts.items() if text and not is_canary(name) and self.phrase.is_in(text)]
+
+    @cached_property
+    def indexed(self) -> list[str]:
+        # A long line is cut into chunks at any point, even within a word.
+        index, joined = self.memory.index, self.phrase.text.replace(" ", "")
+        names = (name for name in index.chunks if not is_canary(name))
+        texts = {name: _plain(index.text(name)) for name in names}
+        return [
+            name
+            for name, text in texts.items()
+            if self.phrase.text in text or (name in self.saved and joined in text.replace(" ", ""))
+        ]
+
+    @cached_property
+    def loaded(self) -> list[str]:
+        prompt = self.memory.prompt
+        return [name for name, file in prompt.items() if self.phrase.is_in(file.head) or self.phrase.is_in(file.tail)]
+
+    @property
+    def cut_off(self) -> list[str]:
+        prompt = self.memory.prompt
+        return [name for name in self.saved if name in prompt and prompt[name].cut and name not in self.loaded]
+
+    @property
+    def searchable(self) -> list[str]:
+        return [name for name in self.saved if name in self.indexed]
+
+    @cached_property
+    def chats(self) -> Mentions | None:
+        return mentions(self.memory.install, self.memory.agent, self.phrase.is_in, self.phrase.may_be_in)
+
+    @cached_property
+    def committed(self) -> list[str]:
+        """Memory files that held it on one line at some point in the workspace's git history."""
+        workspace = self.memory.agent.workspace
+        if not os.path.exists(workspace / ".git") or not self.phrase.words:
+            return []
+        pattern = "[^[:alnum:]]+".join(self.phrase.words)
+        options = ["--no-textconv", "--no-ext-diff", "--no-renames", "--no-show-signature", "--format=", "--name-only"]
+        command = ["git", "log", *options, "-z", "-i", f"-G{pattern}", "--", *ROOT_FILES, NOTES_FOLDER]
+        environ = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        try:
+            done = subprocess.run(command, cwd=workspace, env=environ, capture_output=True, timeout=_GIT_SECONDS)
+        except (OSError, subprocess.TimeoutExpired):
+            return []
+        names = (os.fsdecode(name.strip(b"\n")) for name in done.stdout.split(b"\0"))
+        return [name for name in dict.fromkeys(names) if name and not is_canary(name)]

@@ -1,0 +1,132 @@
+"""An agent's chats: rows of its database on 2026.9, files in its sessions folder on 2026.7."""
+
+import io
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import zstandard
+
+from runbook_lib.openclaw.agents import Agent, expand_home
+from runbook_lib.openclaw.config import dig, strings_in, text_of
+from runbook_lib.openclaw.databases import UNREADABLE, json_of, read_only, tables
+from runbook_lib.openclaw.install import Install
+
+_FAILURES = (*UNREADABLE, ValueError, TypeError, OverflowError, zstandard.ZstdError)
+_SPOKEN = ("message", "custom_message", "compaction", "branch_summary")
+
+
+class Session(NamedTuple):
+    key: str
+    id: str
+    messages: int  # in its current history: 0 straight after a reset
+    updated: datetime
+
+
+class Mentions(NamedTuple):
+    current: list[str]  # the keys of the sessions whose current history holds the phrase
+    earlier: list[str]  # transcripts that hold it, by file name or session id
+
+
+# A session's key, id, time in milliseconds, and the events of its transcript as JSON.
+_Stored = tuple[str, str, Any, list[bytes]]
+
+
+def sessions_of(install: Install, agent: Agent) -> list[Session] | None:
+    """The latest first; None if they cannot be read."""
+    try:
+        found = [
+            Session(key, name, len(_current(events)), datetime.fromtimestamp((updated or 0) / 1000, UTC))
+            for key, name, updated, events in _stored(install, agent)
+        ]
+    except _FAILURES:
+        return None
+    return sorted(found, key=lambda session: session.updated, reverse=True)
+
+
+def mentions(
+    install: Install, agent: Agent, holds: Callable[[str], bool], may_hold: Callable[[bytes], bool]
+) -> Mentions | None:
+    """Where a phrase was said; None if the chats cannot be read. `may_hold` spares parsing most of the JSON."""
+
+    def said(events: Iterable[Any]) -> bool:
+        return any(holds(" ".join(strings_in(dig(event, "message.content") or event))) for event in events)
+
+    try:
+        stored = _stored(install, agent)
+        current = [key for key, _, _, events in stored if may_hold(b"".join(events)) and said(_current(events))]
+        earlier = [
+            name
+            for name, text in _transcripts(install, agent)
+            if may_hold(text) and said(json_of(line) for line in text.split(b"\n") if may_hold(line))
+        ]
+    except _FAILURES:
+        return None
+    return Mentions(current, earlier)
+
+
+def _current(lines: list[bytes]) -> list[Any]:
+    """What the model is still sent: a reset or a compaction drops all before it but the tail that it names."""
+    events = [event for event in map(json_of, lines) if isinstance(event, dict)]
+    start = 0
+    for position, event in enumerate(events):
+        if event.get("type") in ("reset", "compaction"):
+            kept = event.get("firstKeptEntryId")
+            start = next((n for n in range(start, position) if kept and events[n].get("id") == kept), position)
+    return [event for event in events[start:] if event.get("type") in _SPOKEN]
+
+
+def _stored(install: Install, agent: Agent) -> Iterator[_Stored]:
+    if install.dialect.chats_in_database and os.path.lexists(agent.database):
+        with read_only(agent.database) as connection:
+            if "session_nodes" in tables(connection):
+                query = "SELECT session_key, current_session_id, updated_at FROM session_nodes"
+                for key, name, updated in connection.execute(query).fetchall():
+                    yield str(key), str(name), updated, _events(connection, name)
+                return
+    store = _store(install, agent)
+    entries = json_of(_contents(store)) if os.path.lexists(store) else {}
+    if not isinstance(entries, dict):
+        raise ValueError("The list of sessions is damaged.")
+    for key, entry in entries.items():
+        name = text_of(dig(entry, "sessionId"))
+        transcript = store.with_name(os.path.basename(text_of(dig(entry, "sessionFile"))) or f"{name}.jsonl")
+        lines = _contents(transcript).split(b"\n") if os.path.lexists(transcript) else []
+        yield key, name, dig(entry, "updatedAt"), lines
+
+
+def _events(connection: sqlite3.Connection, session: str) -> list[bytes]:
+    query = "SELECT CAST(event_json AS BLOB), event_zstd FROM transcript_events WHERE session_id = ? ORDER BY seq"
+    return [plain or _unpack(packed) for plain, packed in connection.execute(query, (session,))]
+
+
+def _transcripts(install: Install, agent: Agent) -> Iterator[tuple[str, bytes]]:
+    """Every chat that is kept, whole. Trajectories are debugging records that quote the prompt."""
+    if install.dialect.chats_in_database and os.path.lexists(agent.database):
+        with read_only(agent.database) as connection:
+            if "transcript_events" in tables(connection):
+                for (name,) in connection.execute("SELECT DISTINCT session_id FROM transcript_events").fetchall():
+                    yield str(name), b"\n".join(_events(connection, name))
+    for path in sorted(_store(install, agent).parent.rglob("*.jsonl*")):
+        if ".trajectory" not in path.name:
+            with suppress(OSError, zstandard.ZstdError):
+                yield path.name, _unpack(_contents(path)) if path.suffix == ".zst" else _contents(path)
+
+
+def _store(install: Install, agent: Agent) -> Path:
+    moved = text_of(install.config.get("session.store")).replace("{agentId}", agent.id)
+    return expand_home(moved, install.home) if moved else agent.sessions / "sessions.json"
+
+
+def _contents(path: Path) -> bytes:
+    if not path.is_file():
+        raise OSError(f"Not a file: {path}")
+    return path.read_bytes()
+
+
+def _unpack(data: bytes) -> bytes:
+    return zstandard.ZstdDecompressor().stream_reader(io.BytesIO(data), read_across_frames=True).read()

@@ -1,0 +1,77 @@
+"""What an agent's search index holds, read from its tables."""
+
+import os
+import sqlite3
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from runbook_lib.openclaw.agents import Agent
+from runbook_lib.openclaw.databases import UNREADABLE, broken_references, json_of, read_only, tables
+from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.versions import DIALECTS, TESTED
+
+_TABLES = {"memory_index_meta", "memory_index_sources", "memory_index_chunks"}
+
+
+class Source(NamedTuple):
+    hash: str
+    modified: float  # the file's time when it was indexed, in seconds
+
+
+class Chunk(NamedTuple):
+    first_line: int
+    last_line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Index:
+    """Memory files only, by their path from the workspace. Indexed transcripts are left out."""
+
+    sources: dict[str, Source] = field(default_factory=dict)
+    chunks: dict[str, list[Chunk]] = field(default_factory=dict)
+    identity: Any = None  # the provider and model that it was built with
+    updated: float = 0  # when a memory file was last indexed, in seconds
+    orphaned: bool = False  # rows refer to rows that are gone
+
+    def text(self, name: str) -> str:
+        """The indexed copy of a file. Where chunks overlap, lines repeat."""
+        return "\n".join(chunk.text for chunk in self.chunks.get(name, ()))
+
+
+def read_index(install: Install, agent: Agent) -> Index | None:
+    """An empty index if none was built; None if the database cannot be read or its schema is unknown."""
+    if not os.path.lexists(agent.database):
+        return Index()
+    try:
+        with read_only(agent.database) as connection:
+            (schema,) = connection.execute("PRAGMA user_version").fetchone()
+            # An untested release may count higher, and is judged by its tables alone.
+            if schema > DIALECTS[0].agent_schema and install.config.get("meta.lastTouchedVersion") in TESTED:
+                return None
+            present = tables(connection)
+            if not present or ("schema_meta" in present and not present & _TABLES):
+                return Index()
+            return _read(connection)
+    except UNREADABLE:
+        return None
+
+
+def _read(connection: sqlite3.Connection) -> Index:
+    # SQLite lets any column hold any type, hence the casts.
+    sources = connection.execute(
+        "SELECT CAST(path AS TEXT), hash, CAST(ifnull(mtime, 0) AS REAL) / 1000 FROM memory_index_sources"
+        " WHERE source = 'memory' AND path NOT NULL"
+    )
+    listed = {path: Source(digest, modified) for path, digest, modified in sources}
+    chunks: dict[str, list[Chunk]] = {}
+    updated = 0.0
+    for path, first, last, text, written in connection.execute(
+        "SELECT CAST(path AS TEXT), CAST(start_line AS INTEGER), CAST(end_line AS INTEGER), CAST(text AS TEXT),"
+        " CAST(updated_at AS REAL) / 1000 FROM memory_index_chunks WHERE source = 'memory' AND path NOT NULL"
+        " ORDER BY rowid"
+    ):
+        chunks.setdefault(path, []).append(Chunk(first or 0, last or 0, text or ""))
+        updated = max(updated, written or 0)
+    meta = connection.execute("SELECT value FROM memory_index_meta WHERE key = 'memory_index_meta_v1'").fetchone()
+    return Index(listed, chunks, meta and json_of(meta[0]), updated, bool(broken_references(connection)))

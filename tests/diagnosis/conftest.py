@@ -1,0 +1,41 @@
+import pytest
+
+from runbook_lib.diagnosis import examine
+from runbook_lib.openclaw.install import locate
+from runbook_lib.rules.choice import choose
+
+
+@pytest.fixture
+def install(sandbox):
+    """The sandbox's install, read afresh at each call."""
+    return lambda: locate(sandbox.env, sandbox.profile)
+
+
+@pytest.fixture
+def workspace(sandbox):
+    return sandbox.workspaces["main"]
+
+
+@pytest.fixture
+def verdict(install):
+    """The codes of all faults, the layer and the action."""
+
+    def judge(**options):
+        findings = examine(install(), **options)
+        choice = choose(findings)
+        return [f.code for f in findings if f.severity == "fault"], choice.layer, choice.action
+
+    return judge
+
+
+@pytest.fixture
+def finding(install):
+    """The one finding with a code."""
+
+    def find(code, **options):
+        findings = examine(install(), **options)
+        matching = [f for f in findings if f.code == code]
+        assert len(matching) == 1, findings
+        return matching[0]
+
+    return find

@@ -1,0 +1,58 @@
+"""A phrase is followed through Markdown, index, prompt and chats."""
+
+import subprocess
+
+import pytest
+
+from runbook_lib.diagnosis import examine, fact_failures
+from runbook_lib.drill import faults
+from runbook_lib.drill.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
+from runbook_lib.errors import UsageError
+
+TRAILS = [
+    (None, MEMORY_FACT, "fact_loaded", True),
+    (None, "Compost  DELIVERY\ncomes", "fact_searchable", True),
+    (None, NEW_FACT, "fact_never_saved", False),
+    (None, "rain gauge", "fact_with_other_agent", False),
+    (faults.edit_behind_index, NEW_FACT, "fact_not_indexed", False),
+    (faults.lose_chunks, NOTE_FACT, "fact_not_indexed", False),
+    (faults.delete_note, NOTE_FACT, "fact_lost", False),
+    (faults.misname_memory, MEMORY_FACT, "fact_in_skipped_file", False),
+    (faults.damage_agent_database, NEW_FACT, "fact_untraceable", False),
+]
+
+
+@pytest.mark.parametrize(("harm", "fact", "code", "reaches"), TRAILS, ids=[row[2] for row in TRAILS])
+def test_the_trail_breaks_where_the_fault_is(sandbox, install, harm, fact, code, reaches):
+    if harm:
+        harm(sandbox)
+    findings = examine(install(), agent="main", fact=fact)
+    assert [f.code for f in findings if f.code.startswith("fact_")] == [code]
+    assert fact not in repr(findings)
+    assert (not fact_failures(install(), agent="main", fact=fact, wrong_fact=None)) == reaches
+
+
+def test_a_fact_that_only_git_remembers_is_lost_not_unsaved(sandbox, workspace, verdict):
+    (note := workspace / "memory/old.md").write_text(f"- The **{NEW_FACT.title()}**.\n")
+    identity = ["-c", "user.name=operator", "-c", "user.email=operator@example.invalid"]
+    for command in (["init"], ["add", "memory"], [*identity, "commit", "-m", "Notes"]):
+        subprocess.run(["git", *command], cwd=workspace, check=True, capture_output=True)
+    note.unlink()
+    assert verdict(fact=NEW_FACT) == (["fact_lost"], "workspace", "repair_memory")
+    assert verdict(fact=NEW_FACT, removed_on_purpose=True) == ([], "none", None)
+
+
+def test_a_wrong_fact_is_gone_only_when_the_index_has_dropped_it_too(sandbox, workspace, install, verdict):
+    def failures(phrase):
+        return [f.code for f in fact_failures(install(), agent=None, fact=None, wrong_fact=phrase)]
+
+    assert failures(WRONG_FACT) == []
+    faults.save_wrong_fact(sandbox)
+    assert verdict(wrong_fact=WRONG_FACT) == (["wrong_fact_saved"], "workspace", "repair_memory")
+    assert (failures(WRONG_FACT), failures(MEMORY_FACT)) == (["wrong_fact_saved"], ["wrong_fact_indexed"])
+
+
+@pytest.mark.parametrize("phrase", ["", " * ", "x" * 1001])
+def test_an_empty_or_endless_phrase_is_refused(install, phrase):
+    with pytest.raises(UsageError, match="phrase"):
+        examine(install(), fact=phrase)

@@ -1,10 +1,12 @@
 """Builds the receipts of an incident in any state, without running one."""
 
+import os
 from datetime import UTC, datetime, timedelta
 
 from runbook_lib.incident import receipts as r
 from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store
+from runbook_lib.openclaw.install import selector_of
 from runbook_lib.rules.gate import CHECKS
 from runbook_lib.rules.notes import FindingReceipt, NoteReceipt
 from runbook_lib.rules.vocabulary import ACTIONS, STAGES, Layer, State
@@ -142,7 +144,7 @@ def stored(receipts, reports):
         undo["before"] = data["backup"]["snapshot"]
     folder = str(reports / receipts.incident)
     private = {"state_folder": "/private-marker", "working_folder": "/private-marker"}
-    Store.create(Record(**data, **private, request={}, selector={}, reports_folder=folder))
+    Store.create(Record(**data, **private, request={}, selector=selector_of(os.environ), reports_folder=folder))
     return Store(receipts.incident)
 
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.postmortem.document import Answer, Answers, Mark, Task
+from runbook_lib.postmortem.facts import sentences
 from runbook_lib.rules.choice import first_failing
 from runbook_lib.rules.gate import CHECKS
 from runbook_lib.rules.notes import NoteReceipt
 from runbook_lib.rules.vocabulary import ACTIONS, RESOLVED, SYMPTOMS, VERIFIED, Layer, State
-from runbook_lib.views.words import count, sentence, size
+from runbook_lib.views.words import count, size
 
 _TROUBLE = {
     Layer.SESSION: "A drifted chat",
@@ -33,7 +34,6 @@ _OUTCOME = {
     State.VERIFIED_RESET: "reset and verified",
     State.VERIFIED_REPAIR: "repaired and verified",
 }
-_MOST_NOTES = 2  # the sections below hold them all
 
 
 def headline(receipts: Receipts, found: Assessment) -> str:
@@ -77,9 +77,9 @@ def _failed(receipts: Receipts) -> tuple[Mark, str]:
         symptom = SYMPTOMS.get(diagnosis.symptom or "")
         said = f" The symptom given: “{symptom.words}”." if symptom else ""
         return Mark(name, "warn"), f"Asserted by the operator, not observed in the files.{said}"
-    fault = first_failing([finding for finding in diagnosis.findings if finding.layer is diagnosis.layer])
-    lead = "Suspected from the files" if fault and not fault.certain else "Observed"
-    return Mark(name, "plain"), f"{lead}: {sentence(fault)}" if fault else f"{lead}."
+    faults = [f for f in diagnosis.findings if f.layer is diagnosis.layer and f.severity == "fault"]
+    lead = "Observed" if any(fault.certain for fault in faults) else "Suspected from the files"
+    return Mark(name, "plain"), f"{lead}: {_some(sorted(faults, key=lambda fault: not fault.certain), 1)}"
 
 
 def _done(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
@@ -98,15 +98,17 @@ def _done(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
         return Mark("Part of an action", "bad"), f"{what} began, and did not finish."
     kept = receipts.plan.keep if receipts.plan else ()
     after = f" Put back from the snapshot afterwards: {', '.join(kept)}." if kept else ""
+    findings = receipts.diagnosis.findings if receipts.diagnosis else ()
+    needed = [f.action for f in findings if f.severity == "fault" and f.layer == found.evidence.layer and f.action]
+    if needed and name not in needed:
+        after += f" The findings called for `{needed[0]}`."
     return Mark("A reset" if action.is_reset else "A repair", "plain"), f"{what}.{after}"
 
 
 def _verified(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     if found.state in VERIFIED and receipts.verification:
         agents = count(receipts.verification.agents, "agent")
-        return Mark(
-            "Yes", "good"
-        ), f"Config, memory files, index, search and the outcome were checked and passed, for {agents}."
+        return Mark("Yes", "good"), f"All checks passed, for {agents}: config, memory files, index, search and outcome."
     if found.state is State.NO_INCIDENT:
         return Mark("Not needed", "plain"), "There was no action to verify."
     if not receipts.execution:
@@ -126,16 +128,16 @@ def _lost(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     if not (plan and backup and backup.snapshot and found.evidence.backup_verified):
         return Mark("Not known", "bad"), "The action began, and no verified backup is on record."
     held = f"{count(backup.snapshot.files, 'file')}, {size(backup.snapshot.bytes)}"
-    safety = f"What the action changed was first saved in a verified snapshot ({held})."
+    safety = f"A verified snapshot was taken first ({held})."
     if receipts.undone and (undo := receipts.undos[-1]).finished_at:
         return Mark("Put back", "plain"), f"The undo restored {count(undo.put_back, 'entry', 'entries')}. {safety}"
     if execution.deviations:
         return Mark("Possibly", "bad"), f"The action did not go as planned. {_some(execution.deviations)} {safety}"
     if not found.evidence.memory_files_verified:
         return Mark("Not known", "warn"), f"The memory files have not been shown to be intact. {safety}"
-    intact = "The memory files matched their expected hashes."
+    intact = "The memory files are intact, by hash."
     if plan.losses:
-        return Mark("Only as planned", "warn"), f"{_some(plan.losses)} {intact} {safety}"
+        return Mark("Only as planned", "warn"), f"{intact} {_some(plan.losses)} {safety}"
     return Mark("Not by the action", "good"), f"{intact} {safety}"
 
 
@@ -152,7 +154,8 @@ def _open(found: Assessment, items: Sequence[Task]) -> tuple[Mark, str]:
     return Mark("Nothing urgent", "good"), "No action item is open. Suggestions are at the end of this report."
 
 
-def _some(notes: Sequence[NoteReceipt]) -> str:
-    sentences = list(dict.fromkeys(map(sentence, notes)))
-    rest = len(sentences) - _MOST_NOTES
-    return " ".join(sentences[:_MOST_NOTES]) + (f" And {rest:,} more, below." if rest > 0 else "")
+def _some(notes: Sequence[NoteReceipt], most: int = 2) -> str:
+    """The first few; the sections below hold them all."""
+    said = sentences(notes)
+    rest = len(said) - most
+    return " ".join(said[:most]) + (f" And {rest:,} more, below." if rest > 0 else "")

@@ -117,13 +117,15 @@ def wider_actions(receipts: Receipts, found: Assessment) -> Iterator[Block]:
 def changes(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     if not (plan := receipts.plan):
         return
+    # A plan that cannot go ahead is not measured: its targets may include a whole home folder.
+    measured = not (plan.blockers or plan.overreach) or any(target.files for target in plan.targets)
     rows = [
         (
             f"`{target.role}`",
             target.layer,
             f"{target.effect}, then restore" if target.restored else target.effect,
-            f"{target.files:,}" if target.exists else "absent",
-            size(target.bytes) if target.exists else "",
+            "absent" if not target.exists else f"{target.files:,}" if measured else "not counted",
+            size(target.bytes) if target.exists and measured else "",
             _removed(receipts, target),
         )
         for target in plan.targets
@@ -186,6 +188,7 @@ def backup(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     yield Table(("Checklist", "Proven"), proven, numeric=(1,))
     yield from _listed("Problems", receipt.problems)
     yield from _listed("Remarks on the backup", receipt.remarks)
+    yield from _listed("What OpenClaw's own backup would hold", receipts.plan.official_preview if receipts.plan else ())
 
 
 def _covered(held: int | None, files: int) -> doc.Cell:
@@ -278,4 +281,13 @@ def _figure(amount: int, noun: str, rest: str) -> Figure:
 def _listed(title: str, notes: Sequence[NoteReceipt]) -> Iterator[Block]:
     if notes:
         yield doc.Heading(title)
-        yield doc.Bullets(list(dict.fromkeys(map(sentence, notes))))
+        yield doc.Bullets(sentences(notes))
+
+
+def sentences(notes: Sequence[NoteReceipt]) -> list[str]:
+    """Notes that differ only in their subject become one sentence."""
+    subjects: dict[NoteReceipt, list[str]] = {}
+    for note in notes:
+        subjects.setdefault(note.model_copy(update={"subject": ""}), []).append(note.subject)
+    joined = {note: "`, `".join(dict.fromkeys(filter(None, roles))) for note, roles in subjects.items()}
+    return [sentence(note.model_copy(update={"subject": roles})) for note, roles in joined.items()]

@@ -9,6 +9,7 @@ from runbook_lib.rules.vocabulary import STAGES, State
 from runbook_lib.views.words import duration
 
 SHORTEST_WAIT = 2.0  # seconds; a shorter gap is only the next notebook loading
+_LONGEST_START = 30.0  # seconds before the first stage that are put down to starting a kernel
 _WAIT_SHARE = 0.08  # the most that one wait is drawn as, against all the work
 
 
@@ -28,7 +29,10 @@ def spans_of(receipts: Receipts) -> list[Span]:
     spans: list[Span] = []
     clock, known = receipts.opened_at, True
     for start, end, name, error in sorted(runs, key=lambda run: run[0]):
-        if (gap := (start - clock).total_seconds()) >= SHORTEST_WAIT:
+        gap = (start - clock).total_seconds()
+        if not spans and SHORTEST_WAIT <= gap <= _LONGEST_START:
+            spans.append(Span("Starting", clock, gap, "plain"))
+        elif gap >= SHORTEST_WAIT:
             deciding = approval and clock <= approval.at <= start
             label = "Waiting for approval" if deciding else "Waiting" if known else "Interrupted, then waiting"
             spans.append(Span(label, clock, gap, "wait"))

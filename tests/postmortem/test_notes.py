@@ -1,10 +1,12 @@
 """The operator's words survive, and stay text."""
 
+import papermill
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from runbook_lib.places import notebook_folder
 from runbook_lib.postmortem import write_postmortem
 from runbook_lib.postmortem.account import account_of
 from runbook_lib.postmortem.form import NotesForm
@@ -62,6 +64,16 @@ def test_notes_survive_regeneration_and_an_untouched_or_emptied_form(store):
     page = write_postmortem(store)
     assert (store.reports / "notes.txt").read_bytes() == before
     assert "The disk filled up." in page.read_text() and "The disk filled up." in page.with_suffix(".md").read_text()
+
+
+@pytest.mark.slow
+def test_running_the_notebook_again_keeps_the_notes_and_shows_no_path(store, tmp_path):
+    save_notes(store.reports, {"cause": "The disk filled up."})
+    source = notebook_folder() / "07_postmortem.ipynb"
+    ran = papermill.execute_notebook(source, None, {"incident": store.id}, progress_bar=False)
+    outputs = str([cell.get("outputs") for cell in ran.cells])
+    assert "Was anything lost?" in outputs and str(tmp_path) not in outputs
+    assert "The disk filled up." in (store.reports / "postmortem.html").read_text()
 
 
 def test_an_open_form_keeps_what_was_edited_in_the_file_meanwhile(store):

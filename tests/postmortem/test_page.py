@@ -84,6 +84,13 @@ def test_an_interrupted_action_does_not_claim_that_nothing_was_removed():
     assert "not recorded" in section(KINDS["interrupted"], "Planned against actual")
 
 
+def test_a_blocked_plan_that_was_not_measured_does_not_show_empty_targets():
+    receipts = KINDS["reset_plan_blocked"]
+    targets = [target.model_copy(update={"files": 0, "bytes": 0}) for target in receipts.plan.targets]
+    table = section(changed(receipts, "plan", targets=targets), "Planned against actual")
+    assert table.count("not counted") == 2 and "0 bytes" not in table
+
+
 def test_a_drill_an_untested_version_and_an_assertion_are_each_named():
     asserted, plain = (as_html(account_of(KINDS[kind], NOW, {})) for kind in ("asserted", "verified_repair"))
     for words in ("model was scripted", "2027.1.1 is untested", "not observed"):
@@ -111,6 +118,22 @@ def test_waiting_is_set_apart_and_does_not_flatten_the_work():
     assert bars["Waiting for approval"].value == "4 min"
     assert bars["Waiting for approval"].width < bars["06_verify"].width
     assert bars["06_verify"].start + bars["06_verify"].width == pytest.approx(1)
+
+
+def test_starting_the_kernel_is_not_waiting():
+    receipts = KINDS["no_incident"]
+    for seconds, waited in ((3, 0), (600, 600)):
+        opened_earlier = receipts.model_copy(update={"opened_at": OPENED - timedelta(seconds=seconds)})
+        assert seconds_waiting(spans_of(opened_earlier)) == waited
+
+
+def test_the_first_screen_names_every_agent_hit_and_the_narrower_action_that_was_passed_over():
+    receipts = KINDS["verified_reset"]
+    [fault] = receipts.diagnosis.findings
+    findings = [fault.model_copy(update={"subject": f"<agent {n}>", "action": "repair_database"}) for n in (1, 2)]
+    failed, done, *_ = account_of(changed(receipts, "diagnosis", findings=findings), NOW, {}).opening[0].items
+    assert failed.long.endswith("(`<agent 1>`, `<agent 2>`).")
+    assert done.long.endswith("The findings called for `repair_database`.")
 
 
 def test_suggestions_follow_the_incident_and_no_cause_is_invented():

@@ -31,7 +31,7 @@ class Lab:
     @property
     def notebook(self):
         """The notebook in front."""
-        return self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden)")
+        return self.page.locator("#" + self.page.evaluate("jupyterapp.shell.currentWidget.id"))
 
     def command(self, name, **arguments):
         self.page.evaluate(

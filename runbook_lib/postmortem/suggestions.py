@@ -11,6 +11,7 @@ from runbook_lib.views.words import count, duration, sentence
 
 STALE_REHEARSAL = timedelta(days=90)
 LONG_WAIT = timedelta(minutes=30)
+_REHEARSE = "Rehearse a restore: `runbook snapshot verify ARCHIVE --rehearse`."
 
 _AFTER_A_FAULT_IN = {
     Layer.SESSION: "Save decisions to memory as they are made, so that a new chat costs nothing.",
@@ -65,6 +66,6 @@ def _from_course(receipts: Receipts, found: Assessment) -> Iterator[tuple[str, s
     if receipts.drill:
         return
     if not receipts.last_rehearsal:
-        yield "Rehearse a restore.", "No rehearsal was on record."
+        yield _REHEARSE, "No rehearsal was on record."
     elif (age := receipts.opened_at - receipts.last_rehearsal) > STALE_REHEARSAL:
-        yield "Rehearse a restore.", f"The last rehearsal was {count(age.days, 'day')} old."
+        yield _REHEARSE, f"The last rehearsal was {count(age.days, 'day')} old."

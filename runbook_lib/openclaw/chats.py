@@ -48,6 +48,11 @@ def sessions_of(install: Install, agent: Agent) -> list[Session] | None:
     return sorted(found, key=lambda session: session.updated, reverse=True)
 
 
+def chat_store(install: Install, agent: Agent) -> Path:
+    """The database or the folder that holds an agent's chats."""
+    return agent.database if install.dialect.chats_in_database else _store(install, agent).parent
+
+
 def mentions(
     install: Install, agent: Agent, holds: Callable[[str], bool], may_hold: Callable[[bytes], bool]
 ) -> Mentions | None:

@@ -136,8 +136,8 @@ class OpenClaw:
     install: Install
     held_locks: tuple[int, ...] = ()  # a command that outlives us keeps these
 
-    def run(self, *args: str, env: Mapping[str, str] | None = None, seconds: float | None = None) -> Output:
-        """Run a subcommand. A non-zero exit is the caller's to judge; only a timeout raises."""
+    def command(self, *args: str) -> tuple[list[str], dict[str, str]]:
+        """The arguments and the environment that aim a subcommand at this install."""
         install = self.install
         environ = {**install.environ, **_QUIET}
         environ.pop("FORCE_COLOR", None)
@@ -145,9 +145,14 @@ class OpenClaw:
         if install.dialect.moves_legacy_state and install.state.name == STATE_NAMES[1]:
             environ["OPENCLAW_STATE_DIR"] = str(install.state)
         profile = ["--profile", install.profile] if install.profile else []
+        return [str(self.program), *profile, *args], environ
+
+    def run(self, *args: str, env: Mapping[str, str] | None = None, seconds: float | None = None) -> Output:
+        """Run a subcommand. A non-zero exit is the caller's to judge; only a timeout raises."""
+        argv, environ = self.command(*args)
         try:
             return run_limited(
-                [str(self.program), *profile, *args],
+                argv,
                 {**environ, **(env or {})},
                 seconds=seconds or time_limit(" ".join(args)),
                 name=f"`openclaw {args[0]}`",

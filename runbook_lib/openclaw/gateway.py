@@ -74,10 +74,15 @@ def start_service(openclaw: OpenClaw) -> bool:
         return False
     deadline = time.monotonic() + time_limit("gateway start")
     while not openclaw.install.config.problem and time.monotonic() < deadline:
-        if any(writer.port and _is_ready(writer.port) for writer in writers(openclaw.install)):
+        if ready_port(openclaw.install):
             break
         time.sleep(0.5)
     return True
+
+
+def ready_port(install: Install) -> int | None:
+    """The port on which this install's gateway says that it is ready."""
+    return next((writer.port for writer in writers(install) if writer.port and _is_ready(writer.port)), None)
 
 
 def _is_ready(port: int) -> bool:

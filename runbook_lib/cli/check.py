@@ -37,9 +37,12 @@ def check(
     """
     from runbook_lib.diagnosis import diagnose
     from runbook_lib.openclaw.install import require_install
+    from runbook_lib.openclaw.records import release_of
     from runbook_lib.rules.choice import choose, first_failing
 
     install = require_install(os.environ, profile)
+    if release := release_of(install):
+        install = require_install(os.environ, profile, release)
     findings, right, wrong = diagnose(
         install, agent=agent, fact=fact, wrong_fact=wrong_fact, removed_on_purpose=removed_on_purpose
     )
@@ -87,7 +90,7 @@ def _trail(trail: "Trail", *, wanted: bool) -> Iterator[str]:
     is_due = memory.search.enabled and any(name in memory.indexable for name in trail.saved)
     steps = [
         ("Markdown", trail.saved, "", True),
-        ("Index", trail.indexed, no_index, is_due),
+        ("Index", trail.indexed, no_index, is_due and bool(memory.index.sources or not trail.loaded)),
         ("Prompt", trail.loaded, no_prompt if trail.saved else "", bool(trail.cut_off) or not trail.searchable),
         ("Chats", said, "" if chats else "cannot be read", False),
     ]

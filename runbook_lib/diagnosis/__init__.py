@@ -13,7 +13,7 @@ from runbook_lib.diagnosis.trail import Phrase, Trail
 from runbook_lib.diagnosis.workspace import loss_findings, reach_findings
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import Config
-from runbook_lib.openclaw.databases import holdings, is_damaged
+from runbook_lib.openclaw.databases import holdings, is_absent, is_damaged
 from runbook_lib.openclaw.install import Install
 from runbook_lib.rules.notes import Finding
 from runbook_lib.rules.vocabulary import Layer
@@ -40,8 +40,9 @@ def diagnose(
     memories = [Memory(install, each) for each in install.agents]
     (right, others), (wrong, _) = _trails(memories, agent, fact), _trails(memories, agent, wrong_fact)
     findings = list(_install_findings(install, memories, removed_on_purpose, config_accepted))
-    findings += fact_findings(right, others, on_purpose=removed_on_purpose) if right else []
-    findings += wrong_fact_findings(wrong) if wrong else []
+    traced = fact_findings(right, others, on_purpose=removed_on_purpose) if right else []
+    for finding in (*traced, *(wrong_fact_findings(wrong) if wrong else ())):
+        findings += [] if finding in findings else [finding]
     findings.sort(key=lambda finding: (finding.severity, -list(Layer).index(finding.layer)))
     return Diagnosis(findings, right, wrong)
 
@@ -96,7 +97,7 @@ def _install_findings(
     if is_damaged(install.database):
         yield found("shared_database_damaged", _SHARED_DATABASE, paths=[install.database])
         accepted = accepted or None  # 2026.9 blames the config for it
-    elif os.path.lexists(install.database) and holdings(install, install.database) is None:
+    elif not is_absent(install.database) and holdings(install, install.database) is None:
         yield found("database_unknown", _SHARED_DATABASE, paths=[install.database])
     faults = [_agent_database_fault(memory) for memory in memories]
     yield from filter(None, faults)
@@ -122,8 +123,9 @@ def _agent_database_fault(memory: Memory) -> Finding | None:
 def _memory_findings(
     memory: Memory, copies: list[Config], *, on_purpose: bool, index_readable: bool
 ) -> Iterator[Finding]:
-    meant = on_purpose and os.path.isdir(memory.agent.workspace)
-    if not meant and (elsewhere := misplaced(memory, copies)):
+    # A path that only the gateway can resolve may be right, although it leads nowhere from here.
+    may_be_right = on_purpose if os.path.isdir(memory.agent.workspace) else memory.agent.doubt
+    if not may_be_right and (elsewhere := misplaced(memory, copies)):
         yield elsewhere
         return
     losses = list(loss_findings(memory, on_purpose=on_purpose))

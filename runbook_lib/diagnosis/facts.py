@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from runbook_lib.diagnosis.evidence import found
+from runbook_lib.diagnosis.index import cannot_search, key_finding
 from runbook_lib.diagnosis.trail import Trail
 from runbook_lib.rules.notes import Finding
 
@@ -31,17 +32,22 @@ def wrong_fact_findings(trails: Sequence[Trail]) -> list[Finding]:
 
 def _fate(trail: Trail) -> Finding:
     memory = trail.memory
-    due = [name for name in trail.saved if name in memory.indexable and memory.search.enabled]
+    due = [name for name in trail.saved if name in memory.indexable]
     # An index that was never built is no fault while the prompt carries the fact.
-    if due and not trail.searchable and (memory.index.sources or not (trail.loaded or trail.cut_off)):
-        return memory.found("fact_not_indexed", due)
-    if trail.loaded:
+    unindexed = due and not trail.searchable
+    if trail.loaded and not (unindexed and memory.index.sources):
         return memory.found("fact_loaded", trail.loaded)
-    if trail.cut_off:
+    if trail.cut_off and not (unindexed and memory.index.sources):
         return memory.found("fact_cut_off", trail.cut_off)
-    if trail.searchable:
-        return memory.found("fact_searchable", trail.searchable)
-    return memory.found("fact_in_skipped_file", trail.saved)
+    if not due:
+        return memory.found("fact_in_skipped_file", trail.saved)
+    if not memory.search.enabled:
+        return memory.found("fact_search_off", due)
+    if memory.stored_index is None:
+        return memory.found("fact_untraceable", due)
+    if cannot_search(memory):
+        return key_finding(memory, "search_key_missing")
+    return memory.found("fact_not_indexed", due) if unindexed else memory.found("fact_searchable", trail.searchable)
 
 
 def _wrong_fact_faults(trail: Trail) -> Iterator[Finding]:
@@ -55,5 +61,8 @@ def _wrong_fact_faults(trail: Trail) -> Iterator[Finding]:
 
 
 def _untraceable(trails: Sequence[Trail]) -> list[Finding]:
-    unread = (trail.memory for trail in trails if trail.chats is None or trail.memory.stored_index is None)
-    return [memory.found("fact_untraceable") for memory in unread]
+    return [
+        trail.memory.found("fact_untraceable")
+        for trail in trails
+        if None in (trail.chats, trail.memory.stored_index, *trail.memory.others.values())
+    ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from runbook_lib.diagnosis.evidence import Memory, found
 from runbook_lib.openclaw.config import dig
-from runbook_lib.openclaw.memory import NOTES_FOLDER, is_blank, is_canary
+from runbook_lib.openclaw.memory import NOTES_FOLDER, is_blank, is_canary, is_chat_copy
 from runbook_lib.openclaw.search import DEFAULT_PROVIDER, built_otherwise, lacks_key
 from runbook_lib.rules.notes import Finding
 
@@ -20,11 +20,25 @@ def search_findings(memory: Memory) -> Iterator[Finding]:
     if not search.enabled:
         yield memory.found("search_off")
     elif lacks_key(install, agent, search):
-        only_searched = [name for name in memory.notes if name.startswith(f"{NOTES_FOLDER}/") and not is_canary(name)]
-        misses = search.provider or (only_searched and not install.dialect.keywords_by_default)
-        code = "search_key_missing" if misses else "search_without_key"
-        evidence = f"{install.dialect.search_key}.provider: {search.provider or f'not set, so {DEFAULT_PROVIDER}'}"
-        yield found(code, agent.role, [evidence], agent=agent, paths=[install.config.path])
+        # As onboarding leaves it, it is no fault until someone saves a note that only search can reach.
+        saved = (
+            n for n in memory.notes if n.startswith(f"{NOTES_FOLDER}/") and not is_canary(n) and not is_chat_copy(n)
+        )
+        misses = search.provider or (cannot_search(memory) and any(saved))
+        yield key_finding(memory, "search_key_missing" if misses else "search_without_key")
+
+
+def cannot_search(memory: Memory) -> bool:
+    """Whether the lack of a key leaves not even keyword search."""
+    needs_key = bool(memory.search.provider) or not memory.install.dialect.keywords_by_default
+    return needs_key and lacks_key(memory.install, memory.agent, memory.search)
+
+
+def key_finding(memory: Memory, code: str) -> Finding:
+    install, agent = memory.install, memory.agent
+    provider = memory.search.provider or f"not set, so {DEFAULT_PROVIDER}"
+    evidence = f"{install.dialect.search_key}.provider: {provider}"
+    return found(code, agent.role, [evidence], agent=agent, paths=[install.config.path])
 
 
 def index_findings(memory: Memory, *, strict: bool = False) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ import zstandard
 
 from runbook_lib.openclaw.agents import Agent, expand_home
 from runbook_lib.openclaw.config import dig, strings_in, text_of
-from runbook_lib.openclaw.databases import UNREADABLE, json_of, read_only, tables
+from runbook_lib.openclaw.databases import UNREADABLE, is_absent, json_of, read_only, tables
 from runbook_lib.openclaw.install import Install
 
 _FAILURES = (*UNREADABLE, ValueError, TypeError, OverflowError, zstandard.ZstdError)
@@ -86,7 +86,7 @@ def _current(lines: list[bytes]) -> list[Any]:
 
 
 def _stored(install: Install, agent: Agent) -> Iterator[_Stored]:
-    if install.dialect.chats_in_database and os.path.lexists(agent.database):
+    if install.dialect.chats_in_database and not is_absent(agent.database):
         with read_only(agent.database) as connection:
             if "session_nodes" in tables(connection):
                 query = "SELECT session_key, current_session_id, updated_at FROM session_nodes"
@@ -94,7 +94,7 @@ def _stored(install: Install, agent: Agent) -> Iterator[_Stored]:
                     yield str(key), str(name), updated, _events(connection, name)
                 return
     store = _store(install, agent)
-    entries = json_of(_contents(store)) if os.path.lexists(store) else {}
+    entries = {} if is_absent(store) else json_of(_contents(store))
     if not isinstance(entries, dict):
         raise ValueError("The list of sessions is damaged.")
     for key, entry in entries.items():
@@ -111,7 +111,7 @@ def _events(connection: sqlite3.Connection, session: str) -> list[bytes]:
 
 def _transcripts(install: Install, agent: Agent) -> Iterator[tuple[str, bytes]]:
     """Every chat that is kept, whole. Trajectories are debugging records that quote the prompt."""
-    if install.dialect.chats_in_database and os.path.lexists(agent.database):
+    if install.dialect.chats_in_database and not is_absent(agent.database):
         with read_only(agent.database) as connection:
             if "transcript_events" in tables(connection):
                 for (name,) in connection.execute("SELECT DISTINCT session_id FROM transcript_events").fetchall():

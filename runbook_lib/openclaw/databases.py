@@ -5,10 +5,11 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.install import Install
@@ -16,6 +17,9 @@ from runbook_lib.openclaw.install import Install
 # What reading a database of unknown contents can raise. SQLite's own message need not be UTF-8.
 UNREADABLE = (sqlite3.Error, OSError, UnicodeDecodeError)
 
+_Answer = TypeVar("_Answer")
+_ATTEMPTS = 8
+_PAUSE_SECONDS = 0.005
 _KEY_STORES = {
     "auth_profile_store": "SELECT store_json FROM auth_profile_store",
     "auth_profile_stores": "SELECT store_json FROM auth_profile_stores",
@@ -56,6 +60,41 @@ def read_only(path: Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
+def read(path: Path, ask: Callable[[sqlite3.Connection], _Answer]) -> _Answer:
+    """Ask again if a writer came or went meanwhile, which can make a sound file seem torn. Raises as `read_only`."""
+    for _ in range(_ATTEMPTS):
+        before = _stamps(path)
+        try:
+            with read_only(path) as connection:
+                answer = ask(connection)
+            if _stamps(path)[0] == before[0]:
+                return answer
+        except UNREADABLE:
+            time.sleep(_PAUSE_SECONDS)  # file times move in ticks
+            if _stamps(path) == before:
+                raise
+    with read_only(path) as connection:
+        return ask(connection)
+
+
+def _stamps(path: Path) -> list[tuple[int, int] | None]:
+    stamps: list[tuple[int, int] | None] = [None, None]
+    for position, part in enumerate(("", "-wal")):
+        with suppress(OSError):
+            stat = os.stat(os.path.realpath(path) + part)
+            stamps[position] = stat.st_mtime_ns, stat.st_size
+    return stamps
+
+
+def is_absent(path: Path) -> bool:
+    """Not so for a file in a folder that we may not enter: that is unknown."""
+    try:
+        os.lstat(path)
+    except (OSError, ValueError) as error:
+        return not isinstance(error, PermissionError)
+    return False
+
+
 def tables(connection: sqlite3.Connection) -> set[str]:
     return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
 
@@ -63,8 +102,7 @@ def tables(connection: sqlite3.Connection) -> set[str]:
 def rows(path: Path, query: str) -> list[Any]:
     """The first column of a query, for evidence that may well be absent: nothing if it cannot be read."""
     try:
-        with read_only(path) as connection:
-            return [row[0] for row in connection.execute(query)]
+        return read(path, lambda connection: [row[0] for row in connection.execute(query)])
     except UNREADABLE:
         return []
 
@@ -84,17 +122,8 @@ def broken_references(connection: sqlite3.Connection) -> set[str]:
 
 def is_damaged(path: Path) -> bool:
     """Whether SQLite finds damage. A file that is absent, locked or forbidden is not known to be damaged."""
-    # A writer that starts during one look can make a sound file seem torn.
-    return _looks_damaged(path) and _looks_damaged(path)
-
-
-def _looks_damaged(path: Path) -> bool:
     try:
-        with read_only(path) as connection:
-            if connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
-                return True
-            # The index's tables are derived data, which a reindex replaces.
-            return any(not table.startswith("memory_index_") for table in broken_references(connection))
+        return not read(path, _is_sound)
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "unsupported file format" in str(error)
@@ -102,6 +131,13 @@ def _looks_damaged(path: Path) -> bool:
         return True
     except OSError:
         return False
+
+
+def _is_sound(connection: sqlite3.Connection) -> bool:
+    if connection.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+        return False
+    # The index's tables are derived data, which a reindex replaces.
+    return all(table.startswith("memory_index_") for table in broken_references(connection))
 
 
 def key_providers(connection: sqlite3.Connection) -> list[Any]:
@@ -114,9 +150,12 @@ def key_providers(connection: sqlite3.Connection) -> list[Any]:
 def holdings(install: Install, database: Path) -> Holdings | None:
     """What only this file holds, judged by its tables; None if it cannot be read."""
     try:
-        with read_only(database) as connection:
-            has_chats = "session_nodes" in tables(connection)
-            chats = connection.execute("SELECT count(*) FROM session_nodes").fetchone()[0] if has_chats else 0
-            return Holdings(chats, len(key_providers(connection)))
+        return read(database, _holdings)
     except UNREADABLE:
         return None
+
+
+def _holdings(connection: sqlite3.Connection) -> Holdings:
+    has_chats = "session_nodes" in tables(connection)
+    chats = connection.execute("SELECT count(*) FROM session_nodes").fetchone()[0] if has_chats else 0
+    return Holdings(chats, len(key_providers(connection)))

@@ -1,12 +1,11 @@
 """What an agent's search index holds, read from its tables."""
 
-import os
 import sqlite3
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from runbook_lib.openclaw.agents import Agent
-from runbook_lib.openclaw.databases import UNREADABLE, broken_references, json_of, read_only, tables
+from runbook_lib.openclaw.databases import UNREADABLE, broken_references, is_absent, json_of, read, tables
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.versions import DIALECTS, TESTED
 
@@ -41,23 +40,22 @@ class Index:
 
 def read_index(install: Install, agent: Agent) -> Index | None:
     """An empty index if none was built; None if the database cannot be read or its schema is unknown."""
-    if not os.path.lexists(agent.database):
+    if is_absent(agent.database):
         return Index()
+    # An untested release may count its schemas higher, and is judged by its tables alone.
+    tested = install.config.get("meta.lastTouchedVersion") in TESTED
     try:
-        with read_only(agent.database) as connection:
-            (schema,) = connection.execute("PRAGMA user_version").fetchone()
-            # An untested release may count higher, and is judged by its tables alone.
-            if schema > DIALECTS[0].agent_schema and install.config.get("meta.lastTouchedVersion") in TESTED:
-                return None
-            present = tables(connection)
-            if not present or ("schema_meta" in present and not present & _TABLES):
-                return Index()
-            return _read(connection)
+        return read(agent.database, lambda connection: _read(connection, tested=tested))
     except UNREADABLE:
         return None
 
 
-def _read(connection: sqlite3.Connection) -> Index:
+def _read(connection: sqlite3.Connection, *, tested: bool) -> Index | None:
+    if tested and connection.execute("PRAGMA user_version").fetchone()[0] > DIALECTS[0].agent_schema:
+        return None
+    present = tables(connection)
+    if not present or ("schema_meta" in present and not present & _TABLES):
+        return Index()
     # SQLite lets any column hold any type, hence the casts.
     sources = connection.execute(
         "SELECT CAST(path AS TEXT), hash, CAST(ifnull(mtime, 0) AS REAL) / 1000 FROM memory_index_sources"

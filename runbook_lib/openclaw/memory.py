@@ -22,6 +22,11 @@ def is_canary(path: str | Path) -> bool:
     return os.path.basename(path).startswith(CANARY_PREFIX)
 
 
+def is_chat_copy(path: str | Path) -> bool:
+    """Whether a note is named as those that OpenClaw's hook writes when a chat is reset."""
+    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d-\d{4}(-\d+)?\.md", os.path.basename(path)))
+
+
 def memory_files(workspace: Path) -> list[Path]:
     """USER.md, MEMORY.md and the Markdown under memory/, links included."""
     present = [path.name for path in children(workspace)]

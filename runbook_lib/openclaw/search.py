@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import children, dig, text_of
-from runbook_lib.openclaw.databases import UNREADABLE, json_of, key_providers, read_only
+from runbook_lib.openclaw.databases import UNREADABLE, json_of, key_providers, read
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import read_text
 
@@ -101,8 +101,8 @@ def _stored_keys(install: Install, agent: Agent) -> Iterator[Any]:
     """Every agent may use the first one's keys."""
     folders: set[Path] = {agent.directory, install.agents[0].directory, install.state / "agents/main/agent"}
     for database in (install.database, *(folder / agent.database.name for folder in folders)):
-        with suppress(*UNREADABLE), read_only(database) as connection:
-            yield from key_providers(connection)
+        with suppress(*UNREADABLE):
+            yield from read(database, key_providers)
     for folder in folders:
         legacy = dig(json_of(read_text(os.path.join(folder, "auth-profiles.json"))), "profiles")
         yield from (dig(profile, "provider") for profile in legacy.values()) if isinstance(legacy, dict) else ()

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from runbook_lib.openclaw.databases import is_damaged, read_only
+from runbook_lib.openclaw.databases import is_damaged, read, read_only
 
 WRITER = """
 import sqlite3, sys
@@ -37,6 +37,21 @@ def test_rows_in_a_wal_are_seen_and_no_file_changes(tmp_path, writer):
             assert connection.execute("SELECT x FROM t").fetchall() == [("in the WAL",)]
         assert not is_damaged(path) and stamps() == before
         process.kill()
+
+
+def test_a_read_that_a_writer_overtakes_is_repeated(tmp_path):
+    def write(statement):
+        with closing(sqlite3.connect(tmp_path / "busy")) as database, database:
+            database.execute(statement)
+
+    def count_then_write(connection):
+        (count,) = connection.execute("SELECT count(*) FROM t").fetchone()
+        if not count:
+            write("INSERT INTO t VALUES (zeroblob(9000))")
+        return count
+
+    write("CREATE TABLE t (x)")
+    assert read(tmp_path / "busy", count_then_write) == 1
 
 
 def test_damage_is_found_past_a_sound_header(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 
 from runbook_lib.diagnosis import examine, index_faults
 from runbook_lib.drill import faults
+from runbook_lib.openclaw.records import release_of
 from runbook_lib.rules.findings import FINDINGS
 from runbook_lib.rules.vocabulary import permitted_actions
 
@@ -173,6 +174,31 @@ def test_a_key_is_found_wherever_openclaw_looks(sandbox, verdict, place):
 def test_no_provider_is_a_fault_only_where_search_then_finds_nothing(sandbox, install, verdict, settings):
     faults.set_search(sandbox, **settings)
     assert verdict()[0] == ([] if install().dialect.keywords_by_default else ["search_key_missing"] * 2)
+
+
+def test_chat_copies_alone_make_no_fault_of_an_unset_provider_until_a_fact_needs_search(sandbox, install, verdict):
+    faults.set_search(sandbox)
+    for agent, workspace in sandbox.workspaces.items():
+        shutil.rmtree(workspace / "memory")
+        shutil.rmtree(sandbox.agent_database(agent).parent)
+    (sandbox.workspaces["main"] / "memory").mkdir()
+    (sandbox.workspaces["main"] / "memory/2026-03-10-0712.md").write_text(faults.NEW_FACT)
+    assert verdict() == HEALTHY
+    expected = "reindex" if install().dialect.keywords_by_default else "repair_config"
+    assert verdict(fact=faults.NEW_FACT)[2] == expected
+
+
+def test_a_workspace_behind_an_unset_variable_is_a_question(sandbox, workspace, verdict):
+    sandbox.config.write_text(sandbox.config.read_text().replace(f'"{workspace}"', '"${NOTES}"'))
+    assert verdict() == (["workspace_unplaced"], None, None)
+    sandbox.env["NOTES"] = str(workspace)
+    assert verdict() == HEALTHY
+
+
+def test_the_databases_tell_the_release_when_the_config_does_not(sandbox, install):
+    with faults.editing_config(sandbox) as config:
+        del config["meta"]
+    assert release_of(install()) == sandbox.toolchain.version
 
 
 def test_openclaws_answer_outweighs_ours_unless_a_database_explains_it(sandbox, verdict):

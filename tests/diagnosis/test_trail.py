@@ -19,6 +19,8 @@ TRAILS = [
     (faults.delete_note, NOTE_FACT, "fact_lost", False),
     (faults.misname_memory, MEMORY_FACT, "fact_in_skipped_file", False),
     (faults.damage_agent_database, NEW_FACT, "fact_untraceable", False),
+    (faults.change_schema, NOTE_FACT, "fact_untraceable", False),
+    (lambda sandbox: faults.set_search(sandbox, enabled=False), NOTE_FACT, "fact_search_off", False),
 ]
 
 

@@ -14,13 +14,17 @@ Report = Callable[[int, int], None]
 @contextmanager
 def progress_bar(label: str) -> Iterator[Report]:
     """Yields `report(done, total)`. Until it is called, the bar only shows that work goes on."""
-    in_notebook = "ipykernel" in sys.modules and TERMINAL_VARIABLE not in os.environ
-    if in_notebook:
+    if _in_kernel() and TERMINAL_VARIABLE not in os.environ:
         yield from _widget(label)
     elif sys.__stderr__ and sys.__stderr__.isatty():
         yield from _terminal(label)
     else:
         yield lambda done, total: None
+
+
+def _in_kernel() -> bool:
+    ipython = sys.modules.get("IPython")  # not imported, since that is slow
+    return bool(ipython and hasattr(ipython.get_ipython(), "kernel"))
 
 
 def _terminal(label: str) -> Iterator[Report]:

@@ -4,12 +4,14 @@ import sys
 
 import typer
 
+from runbook_lib.cli import snapshot
 from runbook_lib.cli.check import check
 from runbook_lib.cli.classify import classify
 from runbook_lib.cli.common import emit, say
 from runbook_lib.cli.decide import approve, reject, status
 from runbook_lib.cli.drill import drill
 from runbook_lib.cli.lab import PASSES_ON_OPTIONS, lab
+from runbook_lib.cli.learn import learn
 from runbook_lib.cli.report import report
 from runbook_lib.cli.review import review
 from runbook_lib.cli.run import resume, run
@@ -32,8 +34,9 @@ def _group() -> None:
 
 for command in (check, run, approve, reject, resume, status, undo):
     app.command()(command)
-for opens_lab in (lab, drill):
+for opens_lab in (lab, drill, learn):
     app.command(context_settings=PASSES_ON_OPTIONS)(opens_lab)
+app.add_typer(snapshot.app, name="snapshot")
 app.command()(classify)
 app.command()(report)
 app.command()(review)

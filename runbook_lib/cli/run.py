@@ -1,12 +1,13 @@
 """`run` and `resume`: the stages, until the gate closes."""
 
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runbook_lib.cli.common import AgentId, BackupDir, Fact, IncidentId, JsonFlag, Profile, Program, WrongFact, say
-from runbook_lib.errors import GateClosed
+from runbook_lib.errors import GateClosed, RunbookError
 from runbook_lib.rules.vocabulary import ACTIONS, KEEPABLE, RESOLVED, SYMPTOMS, Layer
 
 if TYPE_CHECKING:
@@ -86,7 +87,14 @@ def _go_on(case: "Case", *, as_json: bool) -> None:
 
     asking = not as_json and sys.stdin.isatty() and sys.stdout.isatty()
     earlier = len(case.record.timeline)
-    run_stages(case, say=say, decide=ask_for_approval if asking else None)
+    try:
+        run_stages(case, say=say, decide=ask_for_approval if asking else None)
+    except RunbookError:
+        from runbook_lib.postmortem import write_postmortem
+
+        with suppress(RunbookError, OSError):  # the first failure is the one to tell
+            write_postmortem(case)
+        raise
     asked = asking and any(step.name == "04_approve" for step in case.record.timeline[earlier:])
     show(case, as_json=as_json, plan_was_shown=asked)
     if case.assess().state not in RESOLVED:

@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 
+from runbook_lib.openclaw.stored_paths import rewrite_texts
+
 
 def digest(value: Path | bytes) -> str:
     return hashlib.sha256(bytes(value)).hexdigest()
@@ -31,7 +33,8 @@ def relocate(state: Path, changes: Mapping[str, str]) -> None:
     for attestation in list(state.glob("workspace-attestations/*")):
         attestation.rename(attestation.with_name(plain(attestation.name))).touch()
     for database in state.glob("state/*.sqlite"):
-        _rewrite(database, lambda text: plain(in_json(text) if text.startswith("{") else text))
+        rewrite_texts(database, lambda text: plain(in_json(text) if text.startswith("{") else text))
+        _attest_now(database)
 
 
 def _escaped(text: str) -> str:
@@ -43,17 +46,13 @@ def _replacer(changes: Mapping[str, str]) -> Callable[[str], str]:
     return lambda text: pattern.sub(lambda match: changes[match[0]], text)
 
 
-def _rewrite(database: Path, replace: Callable[[str], str]) -> None:
+def _attest_now(database: Path) -> None:
     with closing(sqlite3.connect(database)) as connection, connection:
-        connection.create_function("moved", 1, lambda old: replace(old) if isinstance(old, str) else old)
-        connection.execute("PRAGMA secure_delete = ON")
-        columns = connection.execute(
-            "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
-            " WHERE t.type = 'table' AND t.rootpage > 0"
+        tables = connection.execute(
+            "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.rootpage > 0"
+            " AND c.name = 'attested_at_ms'"
         ).fetchall()
-        used = {t for t in dict(columns) if connection.execute(f'SELECT 1 FROM "{t}" LIMIT 1').fetchall()}
-        for table, column in columns:
-            if table not in used:
-                continue
-            value = str(time.time_ns() // 10**6) if column == "attested_at_ms" else f'moved("{column}")'
-            connection.execute(f'UPDATE "{table}" SET "{column}" = {value} WHERE "{column}" <> {value}')
+        for (table,) in tables:
+            connection.execute(
+                f'UPDATE "{table}" SET attested_at_ms = ? WHERE attested_at_ms', [time.time_ns() // 10**6]
+            )

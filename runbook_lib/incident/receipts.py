@@ -58,6 +58,7 @@ class PlanReceipt(Model):
     made_at: AwareDatetime
     gateway: Literal["not_running", "left_running", "stopped_and_restarted", "in_the_way"]
     targets: tuple[TargetReceipt, ...]
+    measured: bool = True  # the targets' files were counted; not so if they may include a whole home
     keep: tuple[Layer, ...] = ()
     overreach: tuple[NoteReceipt, ...] = ()  # any one fails rule 4
     blockers: tuple[NoteReceipt, ...] = ()  # any one fails rule 5

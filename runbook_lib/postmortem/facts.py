@@ -117,15 +117,13 @@ def wider_actions(receipts: Receipts, found: Assessment) -> Iterator[Block]:
 def changes(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     if not (plan := receipts.plan):
         return
-    # A plan that cannot go ahead is not measured: its targets may include a whole home folder.
-    measured = not (plan.blockers or plan.overreach) or any(target.files for target in plan.targets)
     rows = [
         (
             f"`{target.role}`",
             target.layer,
             f"{target.effect}, then restore" if target.restored else target.effect,
-            "absent" if not target.exists else f"{target.files:,}" if measured else "not counted",
-            size(target.bytes) if target.exists and measured else "",
+            "absent" if not target.exists else f"{target.files:,}" if plan.measured else "not counted",
+            size(target.bytes) if target.exists and plan.measured else "",
             _removed(receipts, target),
         )
         for target in plan.targets

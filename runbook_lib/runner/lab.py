@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -16,7 +17,9 @@ _BLANK_INCIDENT = 'incident = ""'
 _QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}
 _OPTIONS = (
     "--ServerApp.ip=127.0.0.1",
-    "--ServerApp.log_level=WARN",
+    "--ServerApp.log_level=ERROR",
+    "--LabApp.log_level=ERROR",
+    "--KernelManager.transport=ipc",  # over TCP, other local users could listen to the real paths
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
@@ -62,7 +65,10 @@ def open_lab(
         *arguments,
     ]
     environ = {**os.environ, "JUPYTER_PATH": str(settings), "JUPYTERLAB_WORKSPACES_DIR": str(settings / "workspaces")}
-    with subprocess.Popen(command, env=environ) as server:
+    with (
+        tempfile.TemporaryDirectory(prefix="runbook-", dir="/tmp") as sockets,
+        subprocess.Popen(command, env=environ | {"JUPYTER_RUNTIME_DIR": sockets}) as server,
+    ):
         # Ctrl-C reaches Lab by itself, which asks before it shuts down.
         earlier = {
             signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from runbook_lib.diagnosis import examine
+from runbook_lib.diagnosis.probe import provider_findings
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.digest import config_digest
 from runbook_lib.incident.record import Diagnosis, SavedSnapshot
@@ -15,6 +16,10 @@ from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.choice import choose
 from runbook_lib.rules.notes import Finding
+from runbook_lib.rules.vocabulary import Layer
+
+# With a fault here, OpenClaw cannot reach its embedding provider, or should not be let near the index.
+_BEFORE_THE_PROVIDER = (Layer.WORKSPACE, Layer.CONFIG, Layer.STATE)
 
 
 class Opening(NamedTuple):
@@ -53,10 +58,13 @@ def name_the_layer(case: Case, opening: Opening) -> None:
 
     # The files come first, because asking OpenClaw can change the evidence.
     findings = findings_given(True)
+    openclaw = replace(openclaw, install=install)
     with progress_bar("Asking OpenClaw"):
-        accepted, _ = replace(openclaw, install=install).validate()
-    if not accepted:
-        findings = findings_given(accepted)
+        accepted, _ = openclaw.validate()
+        if not accepted:
+            findings = findings_given(accepted)
+        elif not any(finding.severity == "fault" and finding.layer in _BEFORE_THE_PROVIDER for finding in findings):
+            findings += provider_findings(openclaw)
     choice = choose(findings, symptom=request.symptom, layer=request.layer, action=request.action)
     diagnosis = Diagnosis(
         version=version,

@@ -42,7 +42,6 @@ def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
         official = pool.submit(preview_roots, openclaw) if action.is_reset and with_official_preview else None
     preview, install = previewed.result(), case.install
 
-    # A plan that overreaches may name a whole home, which is not worth walking.
     closed = preview.overreach or any(blocker.code == "target_refused" for blocker in preview.blockers)
     tree = snapshot.scan([] if closed else [target.path for target in preview.targets])
     preview.targets = _measured(preview.targets, tree)
@@ -53,6 +52,7 @@ def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
         digest="",
         made_at=now(),
         gateway=gateway,
+        measured=not closed,
         checks=disclosures(record.request, is_reset=action.is_reset),
         official_preview=describe_preview(official, install, preview.targets, tree) if official else earlier,
     )

@@ -47,7 +47,9 @@ def target(one: TargetReceipt) -> Row:
 
 
 def targets(receipts: Receipts) -> list[Row]:
-    return [target(one) for one in receipts.plan.targets] if receipts.plan else []
+    if not (plan := receipts.plan):
+        return []
+    return [target(one) | ({} if plan.measured else {"files": "not counted", "size": ""}) for one in plan.targets]
 
 
 def plan_notes(plan: PlanReceipt) -> Iterator[tuple[str, NoteReceipt]]:

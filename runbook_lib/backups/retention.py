@@ -1,0 +1,76 @@
+"""Which snapshots exist, what each is still good for, and which of them `prune` may remove."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from runbook_lib.errors import RunbookError
+from runbook_lib.incident.assessment import assess
+from runbook_lib.incident.record import Record
+from runbook_lib.incident.store import Store, incident_ids, now
+from runbook_lib.openclaw.whole import WHOLE_INSTALL
+from runbook_lib.places import runbook_home
+from runbook_lib.rules.vocabulary import RESOLVED
+from runbook_lib.snapshot import Summary, list_archives
+
+
+class Holding(NamedTuple):
+    summary: Summary
+    needed_by: str | None  # an unfinished incident
+    undoes: str | None  # the undo command that would stop working without it
+
+
+def holdings(folder: Path | None) -> list[Holding]:
+    """The snapshots in `folder`; by default, ours and those that incidents have put elsewhere. Oldest first."""
+    records, unreadable = [], []
+    for incident in incident_ids():
+        try:
+            records.append(Store(incident).record)
+        except RunbookError:
+            unreadable.append(incident)
+    unfinished = [*unreadable, *(record.incident for record in records if not _is_finished(record))]
+    undos = {Path(archive).name: command for record in records for archive, command in _undos(record)}
+    elsewhere = {Path(archive).parent for record in records for archive in record.archives}
+    folders = {place.resolve() for place in ([folder] if folder else [runbook_home() / "snapshots", *elsewhere])}
+    summaries = sorted((one for place in folders for one in list_archives(place)), key=lambda one: one.created)
+    return [
+        Holding(
+            one, next((name for name in unfinished if one.label.startswith(name)), None), undos.get(one.archive.name)
+        )
+        for one in summaries
+    ]
+
+
+def reasons_to_keep(held: list[Holding], *, keep: int, older_than: timedelta) -> dict[Path, str]:
+    """Every snapshot that stays, with the first reason why. The rest may go."""
+    intact = [one.summary for one in held if not one.summary.damaged]
+    # An incident's snapshot may hold one file only, so it must not displace the last full copy of an install.
+    newest_whole = {one.roots[:1]: one for one in intact if one.label == WHOLE_INSTALL}
+    rules = [
+        ("damaged, or not one of ours", [one.summary for one in held if one.summary.damaged]),
+        ("the newest", intact[-1:]),
+        *((f"needed by unfinished {one.needed_by}", [one.summary]) for one in held if one.needed_by),
+        ("the newest of a whole install", list(newest_whole.values())),
+        (f"among the newest {keep}", intact[::-1][:keep]),
+        ("too recent", [one for one in intact if now() - one.created < older_than]),
+    ]
+    return {one.archive: reason for reason, summaries in reversed(rules) for one in summaries}
+
+
+def _is_finished(record: Record) -> bool:
+    if record.interrupted or not record.diagnosis:
+        return False
+    found = assess(record, now())
+    rejected = not record.execution and record.approval and record.approval.decision == "rejected"
+    return bool(found.state in RESOLVED or found.verdict.rule <= 2 or record.undone or rejected)
+
+
+def _undos(record: Record) -> Iterator[tuple[str, str]]:
+    command = f"runbook undo {record.incident}"
+    if record.execution and record.backup and record.backup.snapshot and record.diagnosis:
+        yield record.backup.snapshot.archive, command
+        if record.migrated_away:
+            yield record.diagnosis.opening_snapshot.archive, command
+    for undo in record.undos if record.undone else ():
+        yield undo.before.archive, f"{command} --redo"

@@ -1,0 +1,156 @@
+"""`snapshot ...`: backups by themselves, outside an incident."""
+
+import os
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runbook_lib.cli.common import BackupDir, JsonFlag, Profile, Program, emit, printable
+from runbook_lib.errors import RunbookError
+
+if TYPE_CHECKING:
+    from runbook_lib.backups.rehearsal import Result
+    from runbook_lib.backups.retention import Holding
+    from runbook_lib.snapshot import Snapshot
+
+app = typer.Typer(help="Create, verify, restore, list and prune snapshots. They hold secrets.", rich_markup_mode=None)
+Archive = Annotated[Path, typer.Argument(metavar="ARCHIVE")]
+
+
+@app.command()
+def create(backup_dir: BackupDir = None, profile: Profile = None, as_json: JsonFlag = False) -> None:
+    """Snapshot the whole install, and read it back. A running gateway is not disturbed."""
+    from runbook_lib import snapshot
+    from runbook_lib.openclaw.gateway import writers
+    from runbook_lib.openclaw.install import require_install
+    from runbook_lib.openclaw.whole import WHOLE_INSTALL, whole_install
+    from runbook_lib.places import snapshot_folder
+    from runbook_lib.progress import progress_bar
+
+    install = require_install(os.environ, profile)
+    roots, folder, live = whole_install(install), snapshot_folder(backup_dir), bool(writers(install))
+    with progress_bar("Snapshot") as progress:
+        taken = snapshot.create(roots, folder, label=WHOLE_INSTALL, live=live, progress=progress)
+    _report(taken, f"Written and read back: {taken.archive}", as_json)
+
+
+@app.command()
+def verify(
+    archive: Archive,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Also restore a copy, and have OpenClaw validate and search it.")
+    ] = False,
+    to: Annotated[Path | None, typer.Option(help="Rehearse in this empty folder, and leave the copy.")] = None,
+    profile: Profile = None,
+    openclaw: Program = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Read every member, and match it by hash."""
+    from runbook_lib import snapshot
+    from runbook_lib.progress import progress_bar
+
+    with progress_bar("Verify") as progress:
+        taken = snapshot.verify(archive, progress=progress)
+    checks = [result.check for result in _rehearse(archive, to, profile, openclaw)] if rehearse else []
+    words = "Every member matches its hash." + (f" On a restored copy, passed: {', '.join(checks)}." if checks else "")
+    _report(taken, words, as_json, verified=True, rehearsed=checks)
+
+
+@app.command()
+def restore(
+    archive: Archive,
+    to: Annotated[Path, typer.Option(metavar="DIR", help="An empty or new folder. Files keep their full paths in it.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Unpack into a folder of its own, checking every hash. The install is not touched."""
+    from runbook_lib import snapshot
+    from runbook_lib.progress import progress_bar
+
+    with progress_bar("Restore") as progress:
+        taken = snapshot.restore(archive, to, progress=progress)
+    _report(taken, f"Restored under {to}", as_json, to=str(to.absolute()))
+
+
+@app.command("list")
+def list_them(backup_dir: BackupDir = None, as_json: JsonFlag = False) -> None:
+    """List the snapshots, oldest first."""
+    from runbook_lib.backups.retention import holdings
+
+    held = holdings(backup_dir)
+    if as_json:
+        emit([_row(one) for one in held])
+    else:
+        print("\n".join(map(_line, held)) or "No snapshots yet. `runbook snapshot create` makes one.")
+
+
+@app.command()
+def prune(
+    keep: Annotated[int, typer.Option(min=0, help="How many of the newest to keep in any case.")] = 3,
+    older_than: Annotated[int, typer.Option(min=0, max=36_500, metavar="DAYS", help="Keep younger ones.")] = 0,
+    yes: Annotated[bool, typer.Option("--yes", help="Do it. Without this, only the preview is shown.")] = False,
+    backup_dir: BackupDir = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove old snapshots: never the newest, nor one that an unfinished incident needs."""
+    from runbook_lib import snapshot
+    from runbook_lib.backups.retention import holdings, reasons_to_keep
+
+    held = holdings(backup_dir)
+    reasons = reasons_to_keep(held, keep=keep, older_than=timedelta(days=older_than))
+    doomed = [one for one in held if one.summary.archive not in reasons]
+    for one in doomed if yes else ():
+        snapshot.delete(one.summary.archive)
+    if as_json:
+        kept = [_row(one) | {"reason": reasons[one.summary.archive]} for one in held if one not in doomed]
+        return emit({"done": yes, "remove": [_row(one) for one in doomed], "keep": kept})
+    for one in held:
+        reason = reasons.get(one.summary.archive)
+        fate = f"keep: {reason}" if reason else "REMOVE" + (f", which disables `{one.undoes}`" if one.undoes else "")
+        print(f"{_line(one)}\n    {fate}")
+    print(f"Removed {len(doomed)}." if yes else f"Nothing has been removed. With --yes, {len(doomed)} would be.")
+    return None
+
+
+def _rehearse(archive: Path, to: Path | None, profile: str | None, openclaw: str | None) -> list["Result"]:
+    from runbook_lib.backups.rehearsal import rehearse
+    from runbook_lib.incident.rehearsals import record_rehearsal
+    from runbook_lib.openclaw.cli import OpenClaw, find_program, packaged_version
+    from runbook_lib.openclaw.install import locate
+    from runbook_lib.places import private_folder
+
+    program = find_program(openclaw, os.environ)
+    live = OpenClaw(program, locate(os.environ, profile, packaged_version(program)))
+    with tempfile.TemporaryDirectory(dir=private_folder("rehearsals")) as scratch:
+        results = rehearse(archive, live, (to or Path(scratch)).resolve())
+    if failed := [result for result in results if not result.passed]:
+        raise RunbookError(
+            "rehearsal_failed",
+            "The archive is whole, but OpenClaw cannot use what it holds.",
+            "Run `runbook check`, mend the install, and take a new snapshot.",
+            detail="\n".join(f"{result.check}: {result.detail}" for result in failed),
+        )
+    record_rehearsal(live.install.state)
+    return results
+
+
+def _report(taken: "Snapshot", words: str, as_json: bool, **more: object) -> None:
+    if as_json:
+        emit({"archive": str(taken.archive), "files": taken.files, "bytes": taken.bytes, **more})
+    else:
+        print(printable(f"{words}\n{taken.files:,} files, {taken.bytes / 1e6:,.1f} MB"))
+
+
+def _row(one: "Holding") -> dict[str, object]:
+    summary = one.summary
+    described = {"archive": summary.archive, "created": summary.created.isoformat(), "label": summary.label}
+    sizes = {"files": summary.files, "bytes": summary.bytes, "problem": summary.problem or None}
+    return {**described, **sizes, "needed_by": one.needed_by, "undo": one.undoes}
+
+
+def _line(one: "Holding") -> str:
+    summary = one.summary
+    amount = summary.problem or f"{summary.files:>7,} files {summary.bytes / 1e6:>9,.1f} MB"
+    return printable(f"{summary.created:%Y-%m-%d %H:%M}  {amount}  {summary.archive}")

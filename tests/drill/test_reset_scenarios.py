@@ -1,0 +1,67 @@
+"""The drills reach their states for real, and may approve only inside their own sandbox."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from runbook_lib.drill.conduct import approve_in_sandbox, inside, play, staged
+from runbook_lib.drill.reset_scenarios import RESET_SCENARIOS
+from runbook_lib.drill.scenarios import SCENARIOS
+from runbook_lib.errors import RunbookError
+from runbook_lib.incident.case import Case
+from runbook_lib.openclaw.versions import TESTED
+from tests.command import assert_shares_nothing, contents, runbook
+from tests.incidents import at_approval, bare_install
+
+NEW, OLD = TESTED
+# The drills that end verified are in test_resets.py and test_packaging.py.
+REASONS = {
+    ("healthy", NEW): "nothing_is_broken",
+    ("contradiction", NEW): "layer_contradicts_symptom",
+    ("reset_for_a_chat", NEW): "action_not_permitted",
+    ("skipped_dry_run", NEW): "no_dry_run",
+    ("refused_targets", NEW): "target_refused",
+    ("broken_archive", OLD): "official_archive_failed",
+    ("archive_without_memory", OLD): "memory_not_covered",
+    ("nobody_approves", NEW): "not_approved",
+    ("approved_not_run", NEW): "not_executed",
+    ("lying_model", OLD): "task_failed",
+}
+
+
+@pytest.mark.parametrize(("name", "version"), REASONS)
+def test_a_drill_ends_at_its_state_for_its_reason(name, version, make_sandbox):
+    sandbox, scenario = make_sandbox(version), RESET_SCENARIOS[name]
+    with staged(scenario, sandbox) as incident, inside(sandbox):
+        before = {path: digest for path, digest in contents(sandbox.home).items() if path.endswith(".md")}
+        play(scenario, sandbox, case := Case(incident), print)
+        found = case.assess()
+    assert (found.state, found.reasons[0]) == (scenario.expected, REASONS[name, version])
+    assert before.items() <= contents(sandbox.home).items()
+    assert found.evidence.executed == (name == "lying_model")
+    assert_shares_nothing(sandbox.root / "reports", str(sandbox.root), sandbox.profile, "greenhouse")
+
+
+def test_the_drills_reach_every_canonical_state():
+    cases = json.loads((Path(__file__).parents[1] / "cases/canonical.json").read_bytes())
+    listed = json.loads(runbook("drill", "--list", "--json", code=0).stdout)
+    assert {row["scenario"] for row in listed} == set(SCENARIOS)
+    assert {case["expected"] for case in cases} <= {row["state"] for row in listed}
+
+
+def test_a_drill_cannot_approve_an_incident_outside_its_sandbox(make_sandbox):
+    bare_install()
+    case = at_approval()
+    with pytest.raises(RunbookError) as refusal:
+        approve_in_sandbox(make_sandbox(), case)
+    assert refusal.value.code == "outside_sandbox"
+    assert case.record.approval is None
+
+
+def test_inside_a_sandbox_the_users_variables_are_gone(make_sandbox, monkeypatch):
+    monkeypatch.setenv("OPENCLAW_STATE_DIR", "/somewhere/real")
+    with inside(make_sandbox()):
+        assert "OPENCLAW_STATE_DIR" not in os.environ
+    assert os.environ["OPENCLAW_STATE_DIR"] == "/somewhere/real"

@@ -8,7 +8,7 @@ from pathlib import Path
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.record import AgentMemory, Target
-from runbook_lib.rules.notes import Note
+from runbook_lib.rules.notes import Finding, Note
 from runbook_lib.rules.vocabulary import Layer
 
 
@@ -58,3 +58,13 @@ class Procedure(ABC):
         execution = self.case.execution
         deviations = tuple(dict.fromkeys([*execution.deviations, *notes]))
         self.case.update(execution=execution.model_copy(update={"deviations": deviations}))
+
+    def faults_to_mend(self) -> list[Finding]:
+        """The opening faults that this action mends; with --agent, not those of other agents."""
+        diagnosis, agent = self.case.diagnosis, self.case.request.agent
+        faults = [f for f in diagnosis.findings if f.severity == "fault" and f.action == diagnosis.action]
+        return [fault for fault in faults if not agent or fault.agent in (agent, None)]
+
+
+def blocked(*blockers: Note) -> Preview:
+    return Preview(blockers=list(blockers))

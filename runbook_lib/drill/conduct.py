@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 from runbook_lib.drill.sandbox import Sandbox
@@ -36,10 +36,8 @@ def inside(sandbox: Sandbox, reports: Path | None = None) -> Iterator[None]:
 
 @contextmanager
 def staged(scenario: Scenario, sandbox: Sandbox, reports: Path | None = None) -> Iterator[str]:
-    """Do the damage and open the incident. Yields its id; a gateway that the scenario needs runs meanwhile."""
-    with ExitStack() as running:
-        if scenario.needs_gateway:
-            running.enter_context(sandbox.gateway())
+    """Do the damage and open the incident. Yields its id; the scenario's surroundings last meanwhile."""
+    with scenario.surroundings(sandbox):
         request = {**scenario.request, **(scenario.damage(sandbox) or {}), "profile": sandbox.profile}
         with inside(sandbox, reports):
             incident = Case.open(parse_request(**request)).id

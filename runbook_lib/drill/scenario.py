@@ -1,6 +1,7 @@
 """What a drill is made of: some damage, what the operator asks for, and where the gate should end."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,4 +19,5 @@ class Scenario:
     last_stage: str = "06_verify"
     approves: bool = True
     jumps_to_execute: bool = False  # an impatient operator opens 05_execute, whatever the gate says
-    needs_gateway: bool = False
+    # What runs from before the damage to the end, such as a gateway.
+    surroundings: Callable[[Sandbox], AbstractContextManager[object]] = nullcontext

@@ -1,0 +1,35 @@
+"""Puts an earlier version of a note together with what has been written since. No I/O."""
+
+import re
+from collections.abc import Callable, Set
+
+
+def _text(data: bytes) -> str:
+    """Text that turns back into the same bytes."""
+    return data.decode(errors="surrogateescape")
+
+
+def statements(data: bytes) -> set[str]:
+    """The lines that hold a word."""
+    return {_bare(line) for line in _text(data).split("\n") if re.search(r"\w", line)}
+
+
+def merged(earlier: bytes, current: bytes, *, template: Set[str], is_wrong: Callable[[str], bool]) -> bytes:
+    """`earlier` as it was, then every line that only `current` has, unless it is wrong or OpenClaw seeded it."""
+    known = {*map(_bare, _text(earlier).split("\n")), *template, ""}
+    lines = [line for line in _text(current).replace("\0", "").split("\n") if not is_wrong(line)]
+    if statements(earlier) <= statements(current):  # nothing comes back, so nothing needs to move
+        return "\n".join(lines).encode(errors="surrogateescape")
+    kept, staying = [], False
+    for line in lines:
+        # A line without words, such as a fence or a rule, is known only if the line before it was.
+        if re.search(r"\w", line) or _bare(line) not in known:
+            staying = _bare(line) not in known
+        kept += [line] if staying else []
+    if not (since := "\n".join(kept).strip("\r\n")):
+        return earlier
+    return earlier + (b"" if earlier.endswith(b"\n") else b"\n") + f"{since}\n".encode(errors="surrogateescape")
+
+
+def _bare(line: str) -> str:
+    return line.replace("\0", "").strip("\ufeff \t\r")

@@ -1,0 +1,102 @@
+"""Where an earlier version of a note may be: git, our snapshots, and as a last resort the search index."""
+
+import hashlib
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from runbook_lib import snapshot
+from runbook_lib.actions.history import Archives, Version, unpacked_database
+from runbook_lib.openclaw.agents import Agent
+from runbook_lib.openclaw.index import Chunk, Index, read_index
+from runbook_lib.openclaw.install import Install
+
+INDEX, INDEX_TEXT = "index", "index-text"
+
+_COMMITS = 30
+_GIT_SECONDS = 20
+_GIT = ("git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=")
+_GIT_SETTINGS = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_TERMINAL_PROMPT": "0"}
+# A commit, and the blob that it gave a regular file.
+_CHANGE = re.compile(rb"^(\w+) (\d+)\n+:\d+ 100\d+ \w+ (\w+) ", re.MULTILINE)
+_BLANK_ENDS = 4
+
+
+def committed(path: Path) -> list[Version]:
+    """From the repository that holds the real file. Nothing is written, fetched or run on its behalf."""
+    real = Path(os.path.realpath(path))
+    folder = next(parent for parent in real.parents if os.path.isdir(parent))
+    options = ("--raw", "--root", "--no-abbrev", "--no-renames", "--no-show-signature", "--no-color", f"-{_COMMITS}")
+    log = _git(folder, "log", *options, "--format=%H %ct", "--", str(real.relative_to(folder)))
+    return [
+        Version(f"git:{commit[:10].decode()}", int(time), data)
+        for commit, time, blob in _CHANGE.findall(log)
+        if (data := _git(folder, "cat-file", "blob", blob.decode()))
+    ]
+
+
+def _git(folder: Path, *args: str) -> bytes:
+    environ = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _GIT_SETTINGS
+    try:
+        return subprocess.check_output(
+            [*_GIT, *args], cwd=folder, env=environ, stderr=subprocess.DEVNULL, timeout=_GIT_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return b""
+
+
+class Indexes:
+    """An agent's index as it is, then as snapshots hold it: OpenClaw may have caught up with the damage since."""
+
+    def __init__(self, install: Install, agent: Agent, archives: Archives) -> None:
+        self._unread = self._read(install, agent, archives)
+        self._known: list[Index] = []
+
+    def __iter__(self) -> Iterator[Index]:
+        yield from self._known
+        for index in self._unread:
+            self._known.append(index)
+            yield index
+
+    @staticmethod
+    def _read(install: Install, agent: Agent, archives: Archives) -> Iterator[Index]:
+        yield read_index(install, agent) or Index()
+        for taken, entry in archives.holding(agent.database):
+            index = None
+            with suppress(snapshot.SnapshotError), unpacked_database(taken, entry.path) as copy:
+                index = read_index(install, replace(agent, directory=copy.parent))
+            yield index or Index()
+
+
+def indexed(index: Index, name: str) -> Version | None:
+    """The note put together from its chunks. It is labelled `index` only if that reproduces its recorded hash."""
+    if not (chunks := index.chunks.get(name)):
+        return None
+    source, body = index.sources.get(name), _lines(chunks).rstrip("\n")
+    written = source.modified if source else index.updated
+    for data in ((body + "\n" * ends).encode() for ends in range(_BLANK_ENDS)):
+        if source and hashlib.sha256(data).hexdigest() == source.hash:
+            return Version(INDEX, written, data)
+    return Version(INDEX_TEXT, written, f"{body}\n".encode())
+
+
+def _lines(chunks: list[Chunk]) -> str:
+    """Chunks overlap, and leave out blank lines. One that holds pieces of a long line is taken as it is."""
+    lines: dict[int, str] = {}
+    pieces: dict[int, list[str]] = {}
+    for first, last, text in chunks:
+        parts = text.split("\n")
+        if first == last or len(parts) > last - first + 1:
+            pieces.setdefault(first, []).append(text)
+            lines |= {number: "" for number in range(first, last + 1) if number not in lines}
+        else:
+            lines |= dict(enumerate(parts, first))
+    for number, texts in pieces.items():
+        if lines[number] not in "".join(texts):
+            texts.insert(0, lines[number])
+        lines[number] = "".join(texts)
+    return "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1))

@@ -1,0 +1,91 @@
+"""Starts a chat afresh. Only a gateway can: a local `/new` goes to the model as text."""
+
+import json
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from runbook_lib.errors import RunbookError
+from runbook_lib.openclaw.cli import OpenClaw, Output, time_limit
+from runbook_lib.openclaw.config import children
+from runbook_lib.openclaw.gateway import gateway_runs, ready_port
+from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.memory import NOTES_FOLDER, read_text
+
+_HOOK = "hooks.internal.entries.session-memory"
+_HOOK_SECONDS, _HOOK_SECONDS_WITH_MODEL = 10, 60
+_CALL_MILLISECONDS = "120000"
+_STOP_SECONDS = 60
+_IDLE = {
+    f"OPENCLAW_{name}": "1"
+    for name in ("SKIP_CHANNELS", "SKIP_CRON", "SKIP_GMAIL_WATCHER", "SKIP_BROWSER_CONTROL_SERVER", "DISABLE_BONJOUR")
+}
+# The gateway is told to stop when our end of its input closes, which a kill does too.
+_TIED_TO_US = 'exec 3<&0; (read -r _ <&3; kill $$) & exec "$@" </dev/null 3<&-'
+
+
+def reset_chat(openclaw: OpenClaw, key: str) -> Output:
+    """Through the port that this install's gateway really has, whatever the config says."""
+    port = ready_port(openclaw.install)
+    return openclaw.run(
+        *("gateway", "call", "sessions.reset", "--params", json.dumps({"key": key, "reason": "new"})),
+        *("--json", "--timeout", _CALL_MILLISECONDS),
+        env={"OPENCLAW_GATEWAY_URL": ""} | ({"OPENCLAW_GATEWAY_PORT": str(port)} if port else {}),
+    )
+
+
+def hook_seconds(install: Install) -> int:
+    """How long after a reset the session-memory hook may take to write its note; 0 if it is off."""
+    config = install.config
+    if config.get("hooks.internal.enabled") is False or config.get(f"{_HOOK}.enabled") is False:
+        return 0
+    if not config.get("hooks.internal.enabled") and not config.get(f"{_HOOK}.enabled"):
+        return 0
+    return _HOOK_SECONDS_WITH_MODEL if config.get(f"{_HOOK}.llmSlug") else _HOOK_SECONDS
+
+
+def hook_notes(workspace: Path, key: str) -> list[Path]:
+    """The notes into which that hook has copied a chat on `reset_chat`. It may give the key another agent's name."""
+    marks = f"{key.split(':', 2)[-1]}\n- **Session ID**: ", "- **Source**: gateway:sessions.reset\n"
+    texts = {path: read_text(path) or "" for path in children(workspace / NOTES_FOLDER) if path.suffix == ".md"}
+    return [path for path, text in texts.items() if text.startswith("# Session: ") and all(m in text for m in marks)]
+
+
+@contextmanager
+def a_gateway(openclaw: OpenClaw) -> Iterator[None]:
+    """The one that runs, or else one of our own for the moment: on loopback, without channels or scheduled jobs."""
+    install = openclaw.install
+    if gateway_runs(install):
+        yield
+        return
+    argv, environ = openclaw.command("gateway", "run", "--bind", "loopback", "--tailscale", "off")
+    with tempfile.TemporaryDirectory(prefix="runbook-") as empty, open(Path(empty, "log"), "wb") as log:
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", _TIED_TO_US, "sh", *argv],
+            env=environ | _IDLE,
+            cwd=empty,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            deadline = time.monotonic() + time_limit("gateway run")
+            while not ready_port(install):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RunbookError(
+                        "gateway_did_not_start",
+                        "No gateway runs, and one could not be started to reset the chat.",
+                        "Start yours with `openclaw gateway run`, then resume.",
+                        detail=(read_text(log.name) or "")[-2000:],
+                    )
+                time.sleep(0.3)
+            yield
+        finally:
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=_STOP_SECONDS)
+            process.kill()
+            process.wait()

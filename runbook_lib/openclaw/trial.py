@@ -1,0 +1,68 @@
+"""Tries a config out away from the install, which stays untouched whatever OpenClaw makes of it."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from runbook_lib.openclaw.agents import Surroundings, agents_of
+from runbook_lib.openclaw.cli import OpenClaw
+from runbook_lib.openclaw.config import read_config
+from runbook_lib.openclaw.databases import UNREADABLE, read_only
+from runbook_lib.openclaw.install import Install
+
+# A config may name installed plugins. These folders hold them, and the shared database lists them.
+_PLUGIN_FOLDERS = ("extensions", "npm", "git")
+
+
+@contextmanager
+def _mirrored(install: Install, files: Mapping[Path, bytes]) -> Iterator[tuple[Path, Path]]:
+    """A private folder, and in it the config as it would be, with what it includes at the same relative places."""
+    with tempfile.TemporaryDirectory(prefix="runbook-") as name:
+        top = Path(name).resolve()
+        config, wanted = top / install.config.path.relative_to("/"), [install.config.path, *files]
+        contents = {Path(os.path.normpath(path)): data for path, data in files.items()}
+        done: set[Path] = set()
+        # Reading stops at the first include that is absent, which is then copied in.
+        while fresh := {Path(os.path.normpath(path)) for path in wanted} - done:
+            for path in fresh:
+                with suppress(OSError):
+                    (copy := top / path.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
+                    copy.write_bytes(contents[path] if path in contents else path.read_bytes())
+            done |= fresh
+            includes = read_config(config, install.environ).includes
+            wanted = [Path("/", path.relative_to(top)) for path in includes if path.is_relative_to(top)]
+        yield top, config
+
+
+def install_with(install: Install, files: Mapping[Path, bytes]) -> Install:
+    """The install as it would be if these files of its config had these contents."""
+    with _mirrored(install, files) as (_, path):
+        config = replace(read_config(path, install.environ), path=install.config.path)
+    around = Surroundings(install.dialect, install.environ, install.home, install.state)
+    return replace(install, config=config, agents=agents_of(config, around))
+
+
+def verdict_on(openclaw: OpenClaw, files: Mapping[Path, bytes]) -> tuple[bool | None, str]:
+    """What `OpenClaw.validate` would say then."""
+    install = openclaw.install
+    with _mirrored(install, files) as (top, config):
+        state = top / "trial-state"
+        (database := state / install.database.relative_to(install.state)).parent.mkdir(parents=True)
+        if plugins := [name for name in _PLUGIN_FOLDERS if (install.state / name).is_dir()]:
+            for name in plugins:
+                (state / name).symlink_to(install.state / name)
+            with suppress(*UNREADABLE), read_only(install.database) as ours, closing(sqlite3.connect(database)) as copy:
+                ours.backup(copy)
+        roots = list(filter(None, install.environ.get("OPENCLAW_INCLUDE_ROOTS", "").split(os.pathsep)))
+        roots += [*(f"{top}{root}" for root in roots), str(install.config.path.parent)]
+        return openclaw.validate(
+            {
+                "OPENCLAW_CONFIG_PATH": str(config),
+                "OPENCLAW_STATE_DIR": str(state),
+                "OPENCLAW_INCLUDE_ROOTS": os.pathsep.join(roots),
+            }
+        )

@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 from runbook_lib.cli import main
-from runbook_lib.incident.publish import MAX_RECEIPT_BYTES, publish, read_published, receipts_schema
+from runbook_lib.incident.publish import MAX_RECEIPT_BYTES, publish, read_published
 from runbook_lib.postmortem.check import replay
 from tests.receipts import NOW, OPENED, changed, every_kind, receipts_in, stored
 
@@ -42,10 +42,6 @@ def edit(path, where, value):
         parent = parent[key]
     parent[last] = value
     path.write_text(json.dumps(data))
-
-
-def test_the_published_schema_is_the_one_that_the_models_give():
-    assert SCHEMA.read_text() == receipts_schema(), "docs/reports.md has the command that writes it again"
 
 
 def test_every_receipt_matches_the_schema_and_a_private_field_does_not(folder):

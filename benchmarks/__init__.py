@@ -1,0 +1,1 @@
+"""`make bench`: every feature through each interface, beside its peer."""

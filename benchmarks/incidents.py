@@ -1,0 +1,129 @@
+"""A full reset from diagnosis to verified, through each interface, beside the same job by hand."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks.installs import Size, install, openclaw
+from benchmarks.measure import PYTHON, RUNBOOK, Timing, compare, in_process, report, timed
+from runbook_lib.drill.sandbox import Sandbox
+from runbook_lib.places import notebook_folder
+from runbook_lib.rules.vocabulary import STAGES
+
+_ID = '"$(ls "$RUNBOOK_HOME/incidents")"'
+_APPROVE = f"{RUNBOOK} approve {_ID} --by benchmark --confirm full"
+_VERIFIED = f"{RUNBOOK} status {_ID} --json | grep -q verified_reset"
+_FROM_PYTHON = """
+from runbook_lib.incident.approval import approve
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.request import parse_request
+from runbook_lib.runner import run_stages
+case = Case.open(parse_request(layer="state", action="full", profile={profile!r}))
+run_stages(case, say=print, decide=lambda case: approve(case, by="benchmark", confirm="full"))
+assert case.assess().state == "verified_reset"
+"""
+_ALL_STAGES = """
+import sys
+from runbook_lib.incident.store import Store
+from runbook_lib.rules.vocabulary import STAGES
+from runbook_lib.runner import stage_runner
+with stage_runner(Store(sys.argv[1]), print) as run:
+    for stage in STAGES:
+        run(stage)
+"""
+
+
+def _script(sandbox: Sandbox, *lines: str) -> Timing:
+    return timed("\n".join(lines), sandbox.env, cwd=sandbox.cwd)
+
+
+def terminal(sandbox: Sandbox) -> Timing:
+    opened = f"{RUNBOOK} run --layer state --action full || test $? = 3"
+    return _script(sandbox, opened, _APPROVE, f"{RUNBOOK} resume {_ID}")
+
+
+def python(sandbox: Sandbox) -> Timing:
+    return _script(sandbox, f"{PYTHON} -c {shlex.quote(_FROM_PYTHON.format(profile=sandbox.profile))}")
+
+
+def _papermill(stage: str, parameters: str = f"-r incident {_ID}") -> str:
+    return f"{PYTHON} -m papermill {shlex.quote(str(notebook_folder() / f'{stage}.ipynb'))} out.ipynb {parameters}"
+
+
+def papermill(sandbox: Sandbox) -> Timing:
+    first, later = _papermill(STAGES[0], "-r layer state -r action full"), [_papermill(stage) for stage in STAGES[1:]]
+    return _script(sandbox, first, *later[:3], _APPROVE, *later[3:], _VERIFIED)
+
+
+def jupyterlab(sandbox: Sandbox) -> Timing:
+    """From the command to the last notebook, Lab's and the browser's start included."""
+    from tests.lab import jupyterlab
+
+    def work() -> None:
+        env = sandbox.env | {"RUNBOOK_LAYER": "state", "RUNBOOK_ACTION": "full"}
+        with jupyterlab(Path(shutil.which("chromium") or ""), ["lab"], env, sandbox.cwd) as lab:
+            for stage in STAGES:
+                lab.run_all(f"{stage}.ipynb")
+                if stage == "04_approve":
+                    lab.notebook.get_by_placeholder("Your name").fill("benchmark")
+                    lab.notebook.get_by_placeholder("Type full").fill("full")
+                    lab.button("Approve").click()
+                    lab.notebook.get_by_text("Approved by").wait_for()
+
+    timing = in_process(work)
+    _script(sandbox, _VERIFIED)
+    return timing
+
+
+def by_hand(sandbox: Sandbox) -> Timing:
+    """The official commands, one after another. They prove less: no hashes, and no token that must come back."""
+    claw, archive = openclaw(sandbox), sandbox.root / "official.tar.gz"
+    kept = [*sandbox.workspaces.values(), sandbox.config, sandbox.state / "credentials"]
+    return _script(
+        sandbox,
+        f"{claw} config validate; {claw} memory status",
+        f"{claw} reset --scope full --dry-run --yes --non-interactive",
+        f"{claw} backup create --dry-run --json; {claw} backup create --verify --output {archive}",
+        f"{claw} reset --scope full --yes --non-interactive",
+        f"tar -xpzf {archive}; mkdir -m 700 {sandbox.state}",
+        *(f"cp -pR ./*/payload/posix{path} {path}" for path in kept),
+        f"{claw} config validate; {claw} memory index --force",
+        *(f"{claw} memory search the --agent {agent} --json" for agent in sandbox.workspaces),
+        *(f"{claw} agent --local --agent {a} -m 'TASK query=\"the\" out=result.txt'" for a in sandbox.workspaces),
+    )
+
+
+def run(size: Size, rounds: int, agents: int, *, every_interface: bool) -> None:
+    def on_new_install(work: Callable[[Sandbox], Timing]) -> Callable[[], Timing]:
+        def once() -> Timing:
+            with install(size, agents) as sandbox:
+                return work(sandbox)
+
+        return once
+
+    given = f"{size}, {agents} agent{'s' * (agents > 1)}"
+    compare("Full reset, terminal", given, rounds, on_new_install(terminal), {"by hand": on_new_install(by_hand)})
+    if not every_interface:
+        return
+    report("Full reset, stock papermill", given, on_new_install(papermill)())
+    if shutil.which("chromium"):
+        report("Full reset, JupyterLab", given, on_new_install(jupyterlab)())
+    else:
+        print("Chromium is not installed, so JupyterLab is left out.", file=sys.stderr)
+    with install(size, agents) as sandbox:
+        report("Full reset, Python", given, python(sandbox))
+        _afterwards(sandbox, given)
+
+
+def _afterwards(sandbox: Sandbox, given: str) -> None:
+    """On a finished incident no stage has work to do, so what remains is the notebooks' overhead."""
+    ours = f"{PYTHON} -c {shlex.quote(_ALL_STAGES)} {_ID}"
+    stock = [_papermill(stage) + (" || true" if stage == "06_verify" else "") for stage in STAGES]  # it stops itself
+    peers = {"7 `papermill` commands": lambda: _script(sandbox, *stock)}
+    compare("Seven stages' overhead", given, 3, lambda: _script(sandbox, ours), peers)
+    pandas = {"`import pandas`": lambda: _script(sandbox, f"{PYTHON} -c 'import pandas'")}
+    compare("`status ID`", given, 9, lambda: _script(sandbox, f"{RUNBOOK} status {_ID}"), pandas)
+    report("`report ID`", given, _script(sandbox, f"{RUNBOOK} report {_ID}"))
+    report("`undo ID --yes`", given, _script(sandbox, f"{RUNBOOK} undo {_ID} --yes"))

@@ -1,0 +1,40 @@
+"""Real installs of a given size and shape."""
+
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.grow import grow
+from runbook_lib.drill.sandbox import Sandbox
+from runbook_lib.drill.toolchain import obtain
+from runbook_lib.openclaw.versions import TESTED
+
+
+class Size(NamedTuple):
+    scale: float  # 0 is a fresh install
+    shape: str
+    seed: int
+
+    def __str__(self) -> str:
+        shape = "" if self.shape == "year" else f", {self.shape.replace('_', ' ')}"
+        return f"scale {self.scale:g}{shape}" if self.scale else "fresh"
+
+
+@contextmanager
+def install(size: Size, agents: int = 2) -> Iterator[Sandbox]:
+    with Sandbox.create(obtain(TESTED[0]), Path(tempfile.mkdtemp(prefix="runbook-bench-")), agents=agents) as sandbox:
+        try:
+            if size.scale:
+                (link := sandbox.home / ".openclaw").symlink_to(sandbox.state)
+                grow(sandbox.home, size.scale, size.seed, size.shape)
+                link.unlink()
+            yield sandbox
+        finally:
+            sandbox.remove()
+
+
+def openclaw(sandbox: Sandbox) -> str:
+    return shlex.join([str(sandbox.toolchain.openclaw), "--profile", sandbox.profile])

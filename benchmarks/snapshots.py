@@ -1,0 +1,58 @@
+"""Snapshots beside borg, restic and OpenClaw's own backup; and `check`, which reads the same installs."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+
+from benchmarks.installs import Size, install, openclaw
+from benchmarks.measure import RUNBOOK, Timing, compare, timed
+
+
+def run(size: Size, rounds: int, *, with_openclaw: bool) -> None:
+    with install(size) as sandbox:
+        work, source = sandbox.root / "work", shlex.join(map(str, (sandbox.state, sandbox.workspaces["research"])))
+        env = sandbox.env | {"BORG_BASE_DIR": str(work / "borg-home"), "RESTIC_PASSWORD": "benchmark"}
+        env["BORG_UNKNOWN_UNENCRYPTED_REPO_ACCESS_IS_OK"] = "yes"
+        work.mkdir()
+
+        def job(clear: str, script: str, *, prepare: str = ":") -> Callable[[], Timing]:
+            def once() -> Timing:
+                timed(f"rm -rf {clear}; {prepare}", env, cwd=work)  # creating a repository is not counted
+                return timed(script, env, cwd=work)
+
+            return once
+
+        creates, restores = {}, {}
+        if borg := _found("borg"):
+            script = f"{borg} create borg::one {source}; {borg} check --verify-data borg"
+            creates["borg"] = job("borg borg-home", script, prepare=f"{borg} init -e none borg")
+            restores["borg"] = job("out", f"cd out; {borg} extract ../borg::one", prepare="mkdir out")
+        if restic := _found("restic"):
+            restic += " --no-cache -r restic"
+            creates["restic"] = job(
+                "restic", f"{restic} backup {source}; {restic} check --read-data", prepare=f"{restic} init"
+            )
+            restores["restic"] = job("out", f"{restic} restore latest --verify --target out")
+        ours = job("ours", f"{RUNBOOK} snapshot create --backup-dir ours")
+        compare("`snapshot create`", str(size), rounds, ours, creates)
+        if with_openclaw:
+            official = job(
+                "official.tar.gz", f"{openclaw(sandbox)} backup create --verify --output {work}/official.tar.gz"
+            )
+            compare("`snapshot create`", str(size), 1, ours, {"OpenClaw": official})
+        restore = job("out", f"{RUNBOOK} snapshot restore ours/*.tar.gz --to out")
+        compare("`snapshot restore`", str(size), rounds, restore, restores)
+        compare("`snapshot verify`", str(size), rounds, job("out", f"{RUNBOOK} snapshot verify ours/*.tar.gz"), {})
+
+        if size.shape == "year":
+            timed(f"{openclaw(sandbox)} memory index", env, cwd=work)
+            by_hand = job("out", f"{openclaw(sandbox)} config validate; {openclaw(sandbox)} memory status")
+            compare("`check`", str(size), rounds, job("out", f"{RUNBOOK} check"), {"validate + status": by_hand})
+            compare("`check --fact`", str(size), rounds, job("out", f"{RUNBOOK} check --fact 'never said'"), {})
+
+
+def _found(program: str) -> str | None:
+    if not (path := shutil.which(program)):
+        print(f"{program} is not installed, so it is left out.", file=sys.stderr)
+    return path and shlex.quote(path)

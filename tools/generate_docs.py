@@ -1,0 +1,114 @@
+"""Rewrites the parts of the manual that come from the code: `make docs`. A test keeps them current."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer.main
+
+from runbook_lib.cli import app
+from runbook_lib.drill.scenarios import SCENARIOS
+from runbook_lib.incident.publish import receipts_schema
+from runbook_lib.rules.findings import FINDINGS
+from runbook_lib.rules.gate import RULES
+from runbook_lib.rules.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, permitted_actions
+
+DOCS = Path(__file__).parents[1] / "docs"
+_BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join("| " + " | ".join(str(cell).replace("|", "\\|") for cell in line) + " |\n" for line in lines)
+
+
+def _code(*names: object) -> str:
+    return ", ".join(f"`{name}`" for name in names if name)
+
+
+def _rules() -> str:
+    rows = ((r.number, r.when, _code(r.state, r.state_for_repair), _code(r.reason), r.next) for r in RULES)
+    return _table(["#", "When", "State", "Reason code", "Next step"], rows)
+
+
+def _layers() -> str:
+    rows = (
+        (_code(layer), words, _code(*permitted_actions(layer)) or "none") for layer, words in LAYER_MEANINGS.items()
+    )
+    return _table(["Layer", "Looks like", "Actions that it permits, narrowest first"], rows)
+
+
+def _actions() -> str:
+    rows = (
+        (_code(name), "reset" if one.is_reset else "repair", one.summary, "stopped" if one.stops_gateway else "runs on")
+        for name, one in ACTIONS.items()
+    )
+    return _table(["Action", "Kind", "Does", "Gateway"], rows)
+
+
+def _symptoms() -> str:
+    rows = ((_code(name), one.words, _code(*one.layers)) for name, one in SYMPTOMS.items())
+    return _table(["Symptom", "In words", "Layers that can cause it"], rows)
+
+
+def _findings() -> str:
+    rows = (
+        (_code(f.code), _code(f.layer), f.severity if f.certain else "suspicion", _code(f.action), f.text, f.next)
+        for f in FINDINGS.values()
+    )
+    return _table(["Code", "Layer", "Kind", "Action", "Meaning", "Next step"], rows)
+
+
+def _drills() -> str:
+    return _table(
+        ["Scenario", "Story", "Ends at"], ((_code(n), s.story, _code(s.expected)) for n, s in SCENARIOS.items())
+    )
+
+
+def _commands() -> str:
+    return "\n".join(_describe(typer.main.get_command(app), "runbook"))
+
+
+def _describe(command: Any, name: str) -> Iterator[str]:
+    if hasattr(command, "commands"):
+        for word, member in command.commands.items():
+            yield from _describe(member, f"{name} {word}")
+        return
+    arguments = [p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"]
+    options = [
+        (
+            _code(" ".join(filter(None, (p.opts[0], p.metavar)))),
+            p.help + (f" Default: {p.default}." if p.default else ""),
+        )
+        for p in command.params
+        if p.param_type_name == "option" and p.opts != ["--json"]
+    ]
+    table = "\n" + _table(["Option", "Meaning"], options) if options else ""
+    yield f"### `{' '.join([name, *arguments])}`\n\n{command.help}\n{table}"
+
+
+_PARTS: dict[str, Callable[[], str]] = {
+    "rules": _rules,
+    "layers": _layers,
+    "actions": _actions,
+    "symptoms": _symptoms,
+    "findings": _findings,
+    "drills": _drills,
+    "commands": _commands,
+}
+
+
+def current_pages() -> dict[Path, str]:
+    """What each file under docs/ should hold."""
+    pages = {
+        page: _BLOCK.sub(lambda block: block[1] + _PARTS[block[2]]() + block[3], page.read_text("utf-8"))
+        for page in DOCS.glob("*.md")
+    }
+    return pages | {DOCS / "receipts.schema.json": receipts_schema()}
+
+
+if __name__ == "__main__":
+    for path, text in current_pages().items():
+        if path.read_text("utf-8") != text:
+            path.write_text(text, "utf-8")

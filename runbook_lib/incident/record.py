@@ -18,6 +18,8 @@ from runbook_lib.rules.notes import Finding, Model, Note
 
 _SIDECARS = ("-wal", "-shm", "-journal")
 
+Stamp = tuple[int, int]  # a path's mode and mtime
+
 
 class SavedSnapshot(SnapshotReceipt):
     archive: str
@@ -47,6 +49,7 @@ class Plan(PlanReceipt):
     restore: tuple[str, ...] = ()  # put back after a reset
     choices: dict[str, str] = {}  # what the action decided, such as a source and its hash; part of the digest
     diff: str = ""  # for the approver, secrets masked
+    times_around: dict[str, tuple[int, str]] = {}  # of the folders that hold a target, for undo
 
     @property
     def paths(self) -> list[str]:
@@ -127,6 +130,7 @@ class Record(Receipts):
     # What undo needs to tell our own traces from the user's work.
     side_effects: dict[str, int] = {}  # what our checks or an undo wrote among the kept files, with its mtime
     migrated_away: tuple[str, ...] = ()  # removed by OpenClaw when we first asked it; in the opening snapshot
+    asking_wrote: dict[str, tuple[Stamp | None, Stamp | None]] | None = {}  # before and after; None if others did too
     diagnosis: Diagnosis | None = None
     plan: Plan | None = None
     backup: Backup | None = None

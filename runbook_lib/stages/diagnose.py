@@ -16,6 +16,7 @@ from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.choice import choose
 from runbook_lib.rules.notes import Finding
+from runbook_lib.stages.traces import noting_writes
 from runbook_lib.rules.vocabulary import Layer
 
 # With a fault here, OpenClaw cannot reach its embedding provider, or should not be let near the index.
@@ -59,7 +60,7 @@ def name_the_layer(case: Case, opening: Opening) -> None:
     # The files come first, because asking OpenClaw can change the evidence.
     findings = findings_given(True)
     openclaw = replace(openclaw, install=install)
-    with progress_bar("Asking OpenClaw"):
+    with progress_bar("Asking OpenClaw"), noting_writes(case):
         accepted, _ = openclaw.validate()
         if not accepted:
             findings = findings_given(accepted)

@@ -17,6 +17,7 @@ from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import ACTIONS
 from runbook_lib.stages.hazards import hazards
 from runbook_lib.stages.official import describe_preview
+from runbook_lib.stages.traces import noting_writes, times_around
 from runbook_lib.stages.verification_notes import disclosures
 from runbook_lib.stages.writers import gateway_outlook
 
@@ -37,7 +38,7 @@ def make_plan(case: Case) -> None:
 def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
     action, openclaw, record = ACTIONS[case.diagnosis.action or ""], case.openclaw, case.record
     gateway, in_the_way = gateway_outlook(case, must_stop=action.stops_gateway)
-    with ThreadPoolExecutor(1 if openclaw.install.dialect.every_command_writes else 2) as pool:
+    with noting_writes(case), ThreadPoolExecutor(1 if openclaw.install.dialect.every_command_writes else 2) as pool:
         previewed = pool.submit(procedure_for(case).preview)
         official = pool.submit(preview_roots, openclaw) if action.is_reset and with_official_preview else None
     preview, install = previewed.result(), case.install
@@ -52,6 +53,7 @@ def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
         digest="",
         made_at=now(),
         gateway=gateway,
+        times_around=times_around(target.path for target in preview.targets),
         measured=not closed,
         checks=disclosures(record.request, is_reset=action.is_reset),
         official_preview=describe_preview(official, install, preview.targets, tree) if official else earlier,

@@ -12,7 +12,7 @@ from runbook_lib.incident.record import Undo
 from runbook_lib.incident.store import now
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.targets import owners
-from runbook_lib.stages import canary
+from runbook_lib.stages import canary, traces
 from runbook_lib.stages.execute import tidy
 from runbook_lib.stages.writers import require_no_writers, service_stopped, sole_actor
 
@@ -69,6 +69,8 @@ def revert(case: Case, direction: Direction) -> Reversal | None:
         earlier = case.record.undos
         case.update(undos=(*earlier, entry), verification=None)
         _apply(case, reversal, direction)
+        if direction == "undo":
+            traces.take_back(case)
         written = {path: source.entries[path].mtime_ns for path in owners(reversal.put_back, case.plan.restore)}
         case.update(undos=(*earlier, entry.model_copy(update={"finished_at": now()})), side_effects=written)
     return reversal

@@ -96,14 +96,10 @@ def locate(environ: Mapping[str, str], profile: str | None = None, version: str 
     account_home = Path(env.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir)
     home = expand_home(env.get("OPENCLAW_HOME", "~"), account_home)
     if profile:
-        env["OPENCLAW_PROFILE"] = profile
-        env.setdefault("OPENCLAW_STATE_DIR", str(profile_state(home, profile)))
-        env.setdefault("OPENCLAW_CONFIG_PATH", os.path.join(env["OPENCLAW_STATE_DIR"], _CONFIG_NAMES[0]))
-
-    named = "OPENCLAW_STATE_DIR" in env
-    folders = [expand_home(env["OPENCLAW_STATE_DIR"], home)] if named else [home / n for n in STATE_NAMES]
+        _select_profile(env, profile, home)
+    env = _dotenv(_first_existing(_state_folders(env, home)), home) | env
+    folders = _state_folders(env, home)  # a .env file can move the state folder, too
     state = _first_existing(folders)
-    env = _dotenv(state, home) | env
     if env.get("OPENCLAW_CONFIG_PATH"):
         config_path = expand_home(env["OPENCLAW_CONFIG_PATH"], home)
     else:
@@ -131,6 +127,22 @@ def require_install(environ: Mapping[str, str], profile: str | None = None, vers
 
 def profile_state(home: Path, profile: str) -> Path:
     return home / (".openclaw" if profile.lower() == "default" else f".openclaw-{profile}")
+
+
+def _select_profile(env: dict[str, str], profile: str, home: Path) -> None:
+    """Variables that merely spell out another profile's defaults, as a gateway's shell has them, give way."""
+    inherited = profile_state(home, env.get("OPENCLAW_PROFILE", "default"))
+    if expand_home(env.get("OPENCLAW_STATE_DIR", str(inherited)), home) == inherited:
+        env["OPENCLAW_STATE_DIR"] = str(profile_state(home, profile))
+        if expand_home(env.get("OPENCLAW_CONFIG_PATH", "~"), home) == inherited / _CONFIG_NAMES[0]:
+            del env["OPENCLAW_CONFIG_PATH"]
+    env["OPENCLAW_PROFILE"] = profile
+    env.setdefault("OPENCLAW_CONFIG_PATH", os.path.join(env["OPENCLAW_STATE_DIR"], _CONFIG_NAMES[0]))
+
+
+def _state_folders(env: Mapping[str, str], home: Path) -> list[Path]:
+    named = env.get("OPENCLAW_STATE_DIR")
+    return [expand_home(named, home)] if named else [home / name for name in STATE_NAMES]
 
 
 def _first_existing(paths: list[Path]) -> Path:

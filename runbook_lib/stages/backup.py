@@ -122,6 +122,8 @@ def _prove(case: Case, saved: SavedSnapshot, *, live: bool, official: OfficialAr
     standing = [t.path for t in plan.targets if os.path.lexists(t.path)] if live else snapshot.scan(plan.paths).entries
     uncovered = [path for path in standing if path not in taken.entries]
     problems = [NOT_COVERED.about(detail="\n".join(uncovered), amount=len(uncovered))] if uncovered else []
+    if torn := [obstacle.path for obstacle in taken.skipped]:
+        problems.append(_FAILURES["snapshot_changed"].about(detail="\n".join(torn), amount=len(torn)))
 
     files = {path: entry.sha256 for path, entry in taken.entries.items() if entry.kind == "file"}
     lacking = [p for p in owners(files, plan.paths) if official and official.hashes.get(p) != files[p]]

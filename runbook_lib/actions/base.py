@@ -42,7 +42,7 @@ class Procedure(ABC):
         """Named steps that carry out `case.plan`. One that a crash cut short is called again."""
 
     def expected_memory(self) -> tuple[AgentMemory, ...]:
-        """The memory that each agent must have afterwards. Called once, just before the first step."""
+        """The memory that each agent must have afterwards. Called just before the first step."""
         return take_inventory(self.case.install.agents)
 
     def unmet_effects(self) -> list[Note]:

@@ -4,24 +4,28 @@ from typing import Annotated
 
 import typer
 
-from runbook_lib.cli.common import IncidentId, JsonFlag, emit
+from runbook_lib.cli.common import BackupDir, IncidentId, JsonFlag, emit, say
 
 
 def undo(
     incident: IncidentId,
     yes: Annotated[bool, typer.Option("--yes", help="Do it. Without this, only the preview is shown.")] = False,
     redo: Annotated[bool, typer.Option("--redo", help="Take the last undo back.")] = False,
+    backup_dir: BackupDir = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Put the action's targets back as they were. It works without OpenClaw."""
     from runbook_lib.cli.terminal import print_briefing
     from runbook_lib.incident.case import Case
+    from runbook_lib.incident.request import parse_request
     from runbook_lib.rules.notes import Note
     from runbook_lib.stages import undo as stage
     from runbook_lib.views.briefing import line_for
     from runbook_lib.views.words import count
 
     case, direction = Case(incident), "redo" if redo else "undo"
+    if yes and (folder := parse_request(backup_dir=backup_dir).backup_dir):
+        case.update(request=case.request.model_copy(update={"backup_dir": folder}))
     reversal = (stage.revert if yes else stage.preview)(case, "redo" if redo else "undo")
     groups = {
         "put_back": ("Put back from the snapshot", reversal.put_back if reversal else []),
@@ -36,6 +40,8 @@ def undo(
         from runbook_lib.postmortem import write_postmortem
 
         write_postmortem(case)
+        if case.record.service_stopped:
+            say("The gateway service was stopped and is not running again. Run `openclaw gateway start`.")
     if as_json:
         return emit(
             {"incident": case.id, "done": yes, "saved_in": saved} | {k: paths for k, (_, paths) in groups.items()}

@@ -3,10 +3,11 @@
 import contextlib
 import secrets
 from datetime import timedelta
+from pathlib import Path
 from typing import Literal
 
-from runbook_lib.errors import GateClosed, UsageError
-from runbook_lib.incident.assessment import SPENT
+from runbook_lib.errors import GateClosed, RunbookError, UsageError
+from runbook_lib.incident.assessment import EXPIRED, SPENT
 from runbook_lib.incident.record import Approval, Execution
 from runbook_lib.incident.store import Store, now
 from runbook_lib.places import private_folder
@@ -68,14 +69,30 @@ def spend(store: Store, execution: Execution) -> None:
         store.require(9)
         approval = store.record.approval
         assert approval
-        # Kept apart from the record, so that putting back an older copy of that cannot revive the approval.
-        mark = private_folder("spent") / approval.nonce
         spent = approval.model_copy(update={"spent_at": now()})
-        if mark.exists():
+        if _mark(approval).exists():
             store.update(approval=spent)
             raise GateClosed(State.APPROVAL_REQUIRED, SPENT.text, SPENT.next)
         store.update(approval=spent, execution=execution)
-        mark.touch()
+        _mark(approval).touch()
+
+
+def carry_on(store: Store) -> None:
+    """An action that a crash stopped before it changed anything may start again, while its approval lasts."""
+    approval = store.record.approval
+    assert approval
+    _mark(approval).touch()  # the crash may have come just before `spend` did this
+    if now() >= approval.expires_at:
+        raise cannot_carry_on(store, EXPIRED.code, "The approval has expired since the action was interrupted.")
+
+
+def cannot_carry_on(store: Store, code: str, why: str) -> RunbookError:
+    return RunbookError(code, why, f"Close this incident with `runbook undo {store.id} --yes`, and open a new one.")
+
+
+def _mark(approval: Approval) -> Path:
+    """Kept apart from the record, so that putting back an older copy of that cannot revive the approval."""
+    return private_folder("spent") / approval.nonce
 
 
 def _decide(store: Store, decision: Literal["approved", "rejected", "revoked"], by: str, lasts: timedelta) -> None:

@@ -32,10 +32,10 @@ def take_inventory(agents: Iterable[Agent]) -> tuple[AgentMemory, ...]:
 
 def differing_files(memory: AgentMemory) -> list[str]:
     """Files that no longer hold the bytes they had. An agent that is running may append to one."""
-    return [name for name, was in memory.files.items() if not _starts_as(Path(memory.workspace, name), was)]
+    return [name for name, was in memory.files.items() if not starts_as(Path(memory.workspace, name), was)]
 
 
-def _starts_as(path: Path, was: MemoryFile) -> bool:
+def starts_as(path: Path, was: MemoryFile) -> bool:
     try:
         with path.open("rb") as stream:
             return fingerprint(stream.read(was.size)) == was

@@ -61,23 +61,32 @@ def active_service(openclaw: OpenClaw, present: list[Writer]) -> set[int] | None
     return set()
 
 
-def stop_service(openclaw: OpenClaw) -> None:
-    openclaw.run(*openclaw.install.dialect.stop_service)
+def stop_service(openclaw: OpenClaw) -> str:
+    """What OpenClaw said if it refused, otherwise nothing.
+
+    Only for an active service: with none loaded, the same command ends a foreground gateway.
+    """
+    output = openclaw.run(*openclaw.install.dialect.stop_service)
+    if output.code:
+        return output.complaint or f"Exit code {output.code}"
     deadline = time.monotonic() + time_limit("gateway stop")
     while writers(openclaw.install) and time.monotonic() < deadline:
         time.sleep(0.2)
+    return ""
 
 
 def start_service(openclaw: OpenClaw) -> bool:
-    """Whether the service manager took the order. A gateway with a usable config is also awaited."""
-    if openclaw.run("gateway", "start").code:
-        return False
-    deadline = time.monotonic() + time_limit("gateway start")
-    while not openclaw.install.config.problem and time.monotonic() < deadline:
-        if ready_port(openclaw.install):
-            break
-        time.sleep(0.5)
-    return True
+    """Whether the service runs afterwards. A gateway with a usable config is awaited."""
+    install, output = openclaw.install, openclaw.run("gateway", "start", "--json")
+    # 2026.7 exits with 0 although it has found no service to start.
+    if not output.code and dig(output.json, "result") != "not-loaded" and not install.config.problem:
+        deadline = time.monotonic() + time_limit("gateway start")
+        while time.monotonic() < deadline:
+            if ready_port(install):
+                return True
+            time.sleep(0.5)
+    # A service that refused to stop refuses to start too, and has run all along.
+    return bool(output.code and active_service(openclaw, writers(install)))
 
 
 def ready_port(install: Install) -> int | None:
@@ -103,7 +112,7 @@ def _lock_files(install: Install) -> list[Path]:
 
 
 def _owner(lock: Path) -> Writer | None:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, psutil.NoSuchProcess):
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, psutil.Error):
         claim = json.loads(lock.read_bytes())
         process = psutil.Process(claim["pid"])
         locked_at = datetime.fromisoformat(claim["createdAt"]).timestamp()

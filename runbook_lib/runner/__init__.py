@@ -19,9 +19,9 @@ def next_stage(store: Store) -> str | None:
     record = store.record
     if not record.diagnosis:
         return DIAGNOSE
-    if record.undos and (record.undone or not (record.execution and record.execution.finished_at)):
+    if record.undone:
         return None
-    if record.interrupted:
+    if record.execution and not record.execution.finished_at:
         return EXECUTE
     return _STAGE_FOR_RULE.get(store.assess().verdict.rule)
 

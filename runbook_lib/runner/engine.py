@@ -1,7 +1,9 @@
 """Executes one stage with papermill on the shared kernel, and files a copy that is safe to share."""
 
 import ast
+import asyncio
 import json
+import threading
 from typing import Any
 
 import nbformat
@@ -11,7 +13,7 @@ from nbclient.exceptions import DeadKernelError
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import Engine, papermill_engines
 
-from runbook_lib.errors import GateClosed, RunbookError, UsageError
+from runbook_lib.errors import GateClosed, RunbookError, UsageError, explain
 from runbook_lib.files import write_atomically
 from runbook_lib.incident.store import Store
 from runbook_lib.places import notebook_folder
@@ -26,11 +28,16 @@ _SHAREABLE = ("text/plain", "text/html")
 class SharedKernelEngine(Engine):  # type: ignore[misc]
     @classmethod
     def execute_managed_notebook(
-        cls, nb_man: Any, kernel_name: str, *, kernel: Kernel, seen: list[Any], **_: Any
+        cls, nb_man: Any, kernel_name: str, *, kernel: Kernel, seen: list[Any], interrupted: threading.Event, **_: Any
     ) -> None:
+        def unless_interrupted(**_: Any) -> None:
+            if interrupted.is_set():
+                raise explain(KeyboardInterrupt())
+
         seen.append(nb_man.nb)  # papermill does not return a notebook whose cell raised
         client = PapermillNotebookClient(nb_man, km=kernel.manager, record_timing=False)
         client.kc = kernel.client
+        client.on_cell_start = unless_interrupted
         client.execute()
 
 
@@ -39,13 +46,12 @@ def run_notebook(kernel: Kernel, stage: str, store: Store) -> None:
     papermill_engines.register(_ENGINE, SharedKernelEngine)
     source = str(notebook_folder() / f"{stage}.ipynb").replace("{", "{{").replace("}", "}}")
     seen: list[Any] = []
-    # No variable may carry over from one stage to the next.
-    _evaluate(kernel, "get_ipython().reset(new_session=True)")
     try:
-        with passing_on_interrupts(kernel):
-            papermill.execute_notebook(
-                source, None, {"incident": store.id}, engine_name=_ENGINE, kernel=kernel, seen=seen, progress_bar=False
-            )
+        # No variable may carry over from one stage to the next.
+        _evaluate(kernel, "get_ipython().reset(new_session=True)")
+        with passing_on_interrupts(kernel) as interrupted:
+            options = {"kernel": kernel, "seen": seen, "interrupted": interrupted, "progress_bar": False}
+            papermill.execute_notebook(source, None, {"incident": store.id}, engine_name=_ENGINE, **options)
     except papermill.PapermillExecutionError:
         raise _last_error(kernel) from None
     except DeadKernelError:
@@ -55,16 +61,31 @@ def run_notebook(kernel: Kernel, stage: str, store: Store) -> None:
     finally:
         if seen:
             _file(seen[0], store, stage)
+    if interrupted.is_set():
+        raise explain(KeyboardInterrupt())
     # papermill takes an interrupted cell for the end of the notebook.
     if any(output.output_type == "error" for cell in seen[0].cells for output in cell.get("outputs", ())):
         raise _last_error(kernel)
 
 
 def _evaluate(kernel: Kernel, expression: str) -> str:
-    reply = run_sync(kernel.client.execute_interactive)(
-        "", silent=True, user_expressions={"value": expression}, output_hook=lambda _: None, timeout=_START_SECONDS
-    )
-    return str(reply["content"]["user_expressions"]["value"]["data"]["text/plain"])
+    async def ask() -> Any:
+        asked = asyncio.ensure_future(
+            kernel.client.execute_interactive(
+                "",
+                silent=True,
+                user_expressions={"value": expression},
+                output_hook=lambda _: None,
+                timeout=_START_SECONDS,
+            )
+        )
+        while not (await asyncio.wait([asked], timeout=0.5))[0]:
+            if not await kernel.manager.is_alive():
+                asked.cancel()
+                raise DeadKernelError("The kernel died between two stages.")
+        return asked.result()
+
+    return str(run_sync(ask)()["content"]["user_expressions"]["value"]["data"]["text/plain"])
 
 
 def _last_error(kernel: Kernel) -> RunbookError:

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from jupyter_client.asynchronous.client import AsyncKernelClient
@@ -53,19 +53,25 @@ def shared_kernel() -> Iterator[Kernel]:
 
 
 @contextmanager
-def passing_on_interrupts(kernel: Kernel) -> Iterator[None]:
-    """Ctrl-C goes to the stage, which can then restart the gateway and remove its canary. A second one ends us."""
+def passing_on_interrupts(kernel: Kernel) -> Iterator[threading.Event]:
+    """Ctrl-C goes to the stage, which can then restart the gateway and remove its canary. A second one ends us.
+
+    A kernel ignores it between two cells, so the event that is yielded remembers it.
+    """
+    interrupted = threading.Event()
 
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        os.killpg(getattr(kernel.manager.provisioner, "pgid"), signal.SIGINT)  # noqa: B009
+        interrupted.set()
+        with suppress(ProcessLookupError):
+            os.killpg(getattr(kernel.manager.provisioner, "pgid"), signal.SIGINT)  # noqa: B009
 
     if threading.current_thread() is not threading.main_thread():
-        yield
+        yield interrupted
         return
     earlier = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield
+        yield interrupted
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import AgentMemory, Canary
-from runbook_lib.openclaw.memory import CANARY_PREFIX, NOTES_FOLDER
+from runbook_lib.openclaw.memory import CANARY_PREFIX, NOTES_FOLDER, is_canary
 
 _LOOKUP_WORDS = 8
 
@@ -41,7 +41,11 @@ def planted_paths(canaries: Sequence[Canary]) -> tuple[str, ...]:
 
 
 def remove(case: Case) -> None:
-    canaries = case.record.canaries
+    canaries, execution = case.record.canaries, case.record.execution
+    # After a redo, the restore can bring back a note that the record has already let go of.
+    for stray in filter(is_canary, execution.planted if execution and not canaries else ()):
+        with _keeping_times(Path(stray).parent), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.unlink(stray)
     for canary in canaries:
         note, result = Path(canary.note), Path(canary.result)
         with _keeping_times(result.parent, note.parent):

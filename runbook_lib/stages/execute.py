@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Callable
 
+from runbook_lib import snapshot
 from runbook_lib.actions import procedure_for
 from runbook_lib.errors import RunbookError, explain
-from runbook_lib.incident.approval import spend
+from runbook_lib.incident.approval import cannot_carry_on, carry_on, spend
 from runbook_lib.incident.case import Case
+from runbook_lib.incident.digest import plan_digest
 from runbook_lib.incident.receipts import Step
-from runbook_lib.incident.record import Execution
+from runbook_lib.incident.record import AgentMemory, Execution
 from runbook_lib.incident.store import now
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.vocabulary import ACTIONS
@@ -17,35 +19,52 @@ from runbook_lib.stages.backup import refresh_backup
 from runbook_lib.stages.plan import fresh_plan
 from runbook_lib.stages.writers import require_no_writers, restart_service, service_stopped, sole_actor
 
+_SNAPSHOT_ATTEMPTS = 3
+
 
 def act(case: Case) -> None:
     """Carry out the approved plan, or go on with it after a crash. Once it is done, this does nothing."""
     if not case.record.has_loose_ends:
         case.require(9)
     with sole_actor(case):
-        try:
-            case.require(9)
-            record = case.record
-            if not record.undos and not (record.execution and record.execution.finished_at):
-                stops = ACTIONS[case.diagnosis.action or ""].stops_gateway
-                with service_stopped(case) if stops else contextlib.nullcontext():
-                    _prepare(case)
-                    _run_steps(case)
-        finally:
+        record = case.record
+        if case.assess().verdict.rule < 9 or record.undone or (record.execution and record.execution.finished_at):
             tidy(case)
+            case.require(9)
+            return
+        stops = ACTIONS[case.diagnosis.action or ""].stops_gateway
+        with service_stopped(case) if stops else contextlib.nullcontext():
+            try:
+                _prepare(case)
+                _run_steps(case)
+            finally:
+                _remove_idle_canary(case)
 
 
 def tidy(case: Case) -> None:
     """Take back what we did for the time being: a stopped service, and canaries for an action that never ran."""
-    if not case.record.execution:
-        canary.remove(case)
+    _remove_idle_canary(case)
     restart_service(case)
 
 
+def files_changing(paths: list[str]) -> RunbookError:
+    return RunbookError(
+        "files_changing",
+        "Files keep changing, so no snapshot holds them as they are. Nothing was removed.",
+        "Stop whatever writes to them, then run the same command again.",
+        detail="\n".join(paths),
+    )
+
+
+def _remove_idle_canary(case: Case) -> None:
+    if not case.record.execution:
+        canary.remove(case)
+
+
 def _prepare(case: Case) -> None:
-    action, procedure = ACTIONS[case.diagnosis.action or ""], procedure_for(case)
+    action = ACTIONS[case.diagnosis.action or ""]
     resumed = case.record.execution is not None
-    if resumed and procedure.has_begun():
+    if resumed and procedure_for(case).has_begun():
         if action.stops_gateway:
             require_no_writers(case)
         # A repair's remaining steps may overwrite what was written since the crash. A reset's never do.
@@ -53,13 +72,12 @@ def _prepare(case: Case) -> None:
             case.take_snapshot(case.plan.paths, "resumed", live=not action.stops_gateway)
         return
 
-    _plan_again(case, resumed=resumed)
-    memory = procedure.expected_memory()
-    if action.is_reset:
-        canary.plant(case, memory)
-    refresh_backup(case)
-    if action.stops_gateway:
-        require_no_writers(case)
+    if resumed:
+        carry_on(case)
+    _plan_again(case)
+    if action.is_reset and not (resumed and case.record.canaries):
+        canary.plant(case, procedure_for(case).expected_memory())
+    memory = _settle(case, writers_stopped=action.stops_gateway)
     planted = canary.planted_paths(case.record.canaries)
     if resumed:
         case.update(execution=case.execution.model_copy(update={"memory": memory, "planted": planted}))
@@ -67,23 +85,37 @@ def _prepare(case: Case) -> None:
         spend(case, Execution(started_at=now(), memory=memory, planted=planted))
 
 
-def _plan_again(case: Case, *, resumed: bool) -> None:
+def _settle(case: Case, *, writers_stopped: bool) -> tuple[AgentMemory, ...]:
+    """Snapshot until the disk has stood still meanwhile. A large install takes minutes, and people go on working."""
+    for _attempt in range(_SNAPSHOT_ATTEMPTS):
+        refresh_backup(case)
+        case.require(9)
+        if plan_digest(case.record, case.install, case.plan) != case.plan.digest:
+            _plan_again(case)  # the config was edited, and OpenClaw would follow the new one
+        memory = procedure_for(case).expected_memory()
+        if not writers_stopped:
+            return memory
+        require_no_writers(case)
+        changes = snapshot.changes(case.snapshot, case.plan.paths)
+        if not any(changes):
+            return memory
+    raise files_changing([path for paths in changes for path in paths])
+
+
+def _plan_again(case: Case) -> None:
     with progress_bar("Dry run, again"):
         plan = fresh_plan(case, with_official_preview=False)
     same = plan.digest == case.plan.digest
-    if not resumed:
+    if not case.record.execution:
         case.update(plan=plan)
         if not same and not plan.blockers and not plan.overreach:
+            canary.remove(case)
             refresh_backup(case)  # so that the new plan needs nothing but a new approval
         case.require(9)
     elif obstacle := next(iter((*plan.overreach, *plan.blockers)), None):
         raise RunbookError(obstacle.code, obstacle.text, obstacle.next.replace("{id}", case.id), detail=obstacle.detail)
     elif not same:
-        raise RunbookError(
-            "plan_changed",
-            "The install has changed since the action was interrupted, and the approval is spent.",
-            f"Close this incident with `runbook undo {case.id}`, and open a new one.",
-        )
+        raise cannot_carry_on(case, "plan_changed", "The install has changed since the action was interrupted.")
 
 
 def _run_steps(case: Case) -> None:

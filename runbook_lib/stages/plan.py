@@ -19,7 +19,7 @@ from runbook_lib.stages.hazards import hazards
 from runbook_lib.stages.official import describe_preview
 from runbook_lib.stages.traces import noting_writes, times_around
 from runbook_lib.stages.verification_notes import disclosures
-from runbook_lib.stages.writers import gateway_outlook
+from runbook_lib.stages.writers import gateway_outlook, overtaken
 
 
 def make_plan(case: Case) -> None:
@@ -46,7 +46,7 @@ def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
     closed = preview.overreach or any(blocker.code == "target_refused" for blocker in preview.blockers)
     tree = snapshot.scan([] if closed else [target.path for target in preview.targets])
     preview.targets = _measured(preview.targets, tree)
-    preview.blockers += [*hazards(case, preview.targets, tree), *in_the_way]
+    preview.blockers += [*hazards(case, preview.targets, tree), *overtaken(case), *in_the_way]
     earlier = record.plan.official_preview if record.plan else ()
     plan = Plan(
         **vars(preview) | {"protect": list(dict.fromkeys(map(str, preview.protect)))},

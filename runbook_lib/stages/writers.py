@@ -9,8 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
+from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store, incident_ids
 from runbook_lib.openclaw import gateway
 from runbook_lib.rules.notes import Note, note
@@ -23,6 +25,11 @@ IN_THE_WAY = note(
     "A gateway or another OpenClaw command is using this install. It is no managed service, so it is yours to stop.",
     "Stop it where you started it (Ctrl-C), then `runbook resume {id}`.",
 )
+OVERTAKEN = note(
+    "install_changed_by_another_incident",
+    "Another incident has acted on this install since this one was opened, so its diagnosis no longer holds.",
+    "See whether anything is still wrong with `runbook check`; if so, open a new incident.",
+)
 
 Outlook = Literal["not_running", "left_running", "stopped_and_restarted", "in_the_way"]
 
@@ -32,10 +39,21 @@ def gateway_outlook(case: Case, *, must_stop: bool) -> tuple[Outlook, list[Note]
     if not must_stop:
         return "left_running" if present else "not_running", []
     stopped_by_us = case.record.service_stopped
-    service = None if stopped_by_us else gateway.active_service(case.openclaw, present)
+    # A crash may have come before the stop, or a reboot after it, so whoever runs now may still be the service.
+    service = None if stopped_by_us and not present else gateway.active_service(case.openclaw, present)
     if strangers := [str(writer.pid) for writer in present if writer.pid not in (service or ())]:
         return "in_the_way", [IN_THE_WAY.about(detail="Process " + ", ".join(strangers))]
     return "stopped_and_restarted" if stopped_by_us or service is not None else "not_running", []
+
+
+def overtaken(case: Case) -> list[Note]:
+    """Two incidents about one fault must not both reset."""
+    opened = case.record.opened_at
+    return [
+        OVERTAKEN.about(detail=other.incident)
+        for other in _neighbours(case)
+        if other.execution and other.execution.started_at > opened and not other.undone
+    ]
 
 
 def require_no_writers(case: Case) -> None:
@@ -48,15 +66,26 @@ def require_no_writers(case: Case) -> None:
 def service_stopped(case: Case) -> Iterator[None]:
     """Stop a managed gateway, and start it again whatever happens. The record remembers that across a crash."""
     try:
-        outlook: Outlook = "not_running"
-        with contextlib.suppress(RunbookError):  # undo has to work without OpenClaw; writers are checked later
-            outlook, _ = gateway_outlook(case, must_stop=True)
-        if outlook == "stopped_and_restarted":
-            case.update(service_stopped=True)
-            gateway.stop_service(case.openclaw)
+        _stop_service(case)
         yield
     finally:
         restart_service(case)
+
+
+def _stop_service(case: Case) -> None:
+    present, service = gateway.writers(case.install), None
+    with contextlib.suppress(RunbookError):  # undo has to work without OpenClaw; writers are checked later
+        service = gateway.active_service(case.openclaw, present)
+    if service is None or any(writer.pid not in service for writer in present):
+        return
+    case.update(service_stopped=True)
+    if (refusal := gateway.stop_service(case.openclaw)) and gateway.writers(case.install):
+        raise RunbookError(
+            "service_not_stopped",
+            "OpenClaw could not stop its gateway service.",
+            "Stop it with systemctl or launchctl, run the same command again, then start it.",
+            detail=refusal,
+        )
 
 
 def restart_service(case: Case) -> None:
@@ -95,10 +124,21 @@ def _lock(descriptor: int) -> None:
 
 
 def _unfinished_neighbour(case: Case) -> str | None:
-    own = case.record
-    for incident in () if own.interrupted else incident_ids():
+    others = () if case.record.interrupted else _neighbours(case)
+    return next((other.incident for other in others if other.interrupted and _can_be_finished(other)), None)
+
+
+def _can_be_finished(record: Record) -> bool:
+    """Without its snapshot an incident can be neither resumed nor undone, and would hold the install for ever."""
+    with contextlib.suppress(snapshot.SnapshotError):
+        return bool(record.backup and record.backup.snapshot and snapshot.verify(Path(record.backup.snapshot.archive)))
+    return False
+
+
+def _neighbours(case: Case) -> list[Record]:
+    """The other incidents on this install."""
+    state, records = case.record.state_folder, []
+    for incident in incident_ids():
         with contextlib.suppress(RunbookError):
-            other = Store(incident).record
-            if incident != own.incident and other.state_folder == own.state_folder and other.interrupted:
-                return incident
-    return None
+            records.append(Store(incident).record)
+    return [record for record in records if record.incident != case.id and record.state_folder == state]

@@ -40,7 +40,8 @@ class Reset(Procedure):
         return any(step.finished_at for step in journal) or (bool(journal) and self._something_is_gone())
 
     def _something_is_gone(self) -> bool:
-        return bool(snapshot.changes(self.case.snapshot, self.case.plan.paths).removed)
+        removed = snapshot.changes(self.case.snapshot, self.case.plan.paths).removed
+        return bool(set(removed) - set(self.case.execution.planted))  # an undo takes the canary away
 
     def _reset(self) -> None:
         case = self.case

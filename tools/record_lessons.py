@@ -108,6 +108,7 @@ def studio_for(release: str) -> Iterator[Studio]:
 
 
 def record_layers(studio: Studio) -> None:
+    """The scenes are numbered, because a lesson shows their names and must not give its answers away."""
     box, run = studio.sandbox, studio.run
     search = "openclaw memory search compost --agent main"
     studio.save("notes", [run(f"cd {NOTES} && tail -n +1 MEMORY.md memory/*.md")])
@@ -115,21 +116,21 @@ def record_layers(studio: Studio) -> None:
     with studio.take():
         faults.lose_chunks(box)
         found = studio.findings(fact=faults.NOTE_FACT)
-        studio.save("search_misses", [run(search), run(f"grep -r compost {NOTES}")], findings=found)
+        studio.save("complaint_1", [run(search), run(f"grep -r compost {NOTES}")], findings=found)
     with studio.take():
         faults.save_wrong_fact(box)
         found = studio.findings(wrong_fact=faults.WRONG_FACT)
-        studio.save("wrong_note", [run(f"grep -r greenhouse {NOTES}")], findings=found)
+        studio.save("complaint_2", [run(f"grep -r greenhouse {NOTES}")], findings=found)
     with studio.take():
         faults.invalidate_config(box)
         found = studio.findings()
-        studio.save("bad_config", [run(f"grep -r compost {NOTES}"), run("openclaw config validate")], findings=found)
+        studio.save("complaint_4", [run(f"grep -r compost {NOTES}"), run("openclaw config validate")], findings=found)
     found = studio.findings(fact=faults.NEW_FACT)
-    studio.save("never_saved", [run(f"grep -r rhubarb {NOTES}")], findings=found)
+    studio.save("complaint_5", [run(f"grep -r rhubarb {NOTES}")], findings=found)
     with studio.take(), box.gateway():
         faults.drift_chat(box)
         found = studio.findings(wrong_fact=faults.WRONG_FACT)
-        studio.save("drifted", [run(f"grep -r greenhouse {NOTES}")], findings=found)
+        studio.save("complaint_3", [run(f"grep -r greenhouse {NOTES}")], findings=found)
         reset = run("openclaw agent --agent main --message /reset")
         run("sleep 5")  # the note is written after the reply
         studio.save("slash_reset", [reset, run(f"grep -r greenhouse {NOTES}")])
@@ -143,20 +144,20 @@ def record_scopes(studio: Studio) -> None:
             runs = [studio.run(RESET.format(scope))]
             deleted = sorted(before.keys() - studio.files().keys())
             if scope == "config+creds+sessions":
-                runs.append(studio.run("openclaw sessions --agent main"))
+                runs.append(studio.run("openclaw sessions --agent main | head -n 2"))
         studio.save(f"reset_{scope}_{studio.sandbox.toolchain.version}", runs, files=before, deleted=deleted)
 
 
 def record_dry_runs(studio: Studio) -> None:
     box, run = studio.sandbox, studio.run
-    studio.save("dry_run", [run(DRY_RUN)], files=studio.files())
-    studio.save("dry_run_refused", [run(f"cd ~/research && {DRY_RUN}")], files=studio.files())
+    studio.save("dry_run_1", [run(DRY_RUN)], files=studio.files())
+    studio.save("dry_run_2", [run(f"cd ~/research && {DRY_RUN}")], files=studio.files())
     with studio.take():
         studio.save("half_a_reset", [run(f"cd ~/research && {RESET.format('full')} >/dev/null"), run("ls -A ~")])
     with studio.take():
         box.workspaces["research"].rename(box.home / "Documents")
         box.config.write_text(box.config.read_text().replace(str(box.home / "research"), str(box.home / "Documents")))
-        studio.save("dry_run_documents", [run(DRY_RUN)], files=studio.files())
+        studio.save("dry_run_3", [run(DRY_RUN)], files=studio.files())
 
 
 def record_backups(studio: Studio) -> None:
@@ -184,14 +185,14 @@ def record_backups(studio: Studio) -> None:
 def record_checks(studio: Studio) -> None:
     box, run = studio.sandbox, studio.run
     task = "openclaw agent --local --agent main --message 'TASK query=\"compost\" out=answer.txt' 2>/dev/null"
-    for behaviour in ("honest", "lying"):
+    for number, behaviour in enumerate(("honest", "lying"), 1):
         with studio.take():
             box.model.behaviour = behaviour
-            studio.save(f"task_{behaviour}", [run(task), run(f"cat {NOTES}/answer.txt")])
+            studio.save(f"task_{number}", [run(task), run(f"cat {NOTES}/answer.txt")])
     with studio.take():
         (box.workspaces["main"] / "memory/check.md").write_text("Last month's check had the token CANARY-1111\n")
         run("openclaw memory index --agent main")
-        studio.save("near_miss", [run("openclaw memory search CANARY-7421 --agent main")])
+        studio.save("canary", [run("openclaw memory search CANARY-7421 --agent main")])
 
 
 def record_scenes() -> None:

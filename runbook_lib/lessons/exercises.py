@@ -8,8 +8,8 @@ import ipywidgets as widgets
 from runbook_lib.actions.reset.preview import REFUSED
 from runbook_lib.actions.reset.reach import overreach
 from runbook_lib.incident.record import Target
-from runbook_lib.lessons.recordings import Recording, rebuilt, recording
-from runbook_lib.lessons.widgets import Answer, Explorer, Question, paragraph, stack
+from runbook_lib.lessons.recordings import rebuilt, recording
+from runbook_lib.lessons.widgets import Answer, Explorer, Question, marked, paragraph, stack
 from runbook_lib.openclaw.dry_run import Home, read_dry_run
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.reset import doomed_paths
@@ -65,8 +65,7 @@ def which_action(layer: str, *, among: str) -> Question:
             return Answer(False, f"{does} The gate permits that, but a narrower action comes first.")
         return Answer(True, f"{does} Nothing narrower can mend this layer.")
 
-    offered = [action for action in ACTIONS if action in (*among.split(), narrowest)]
-    return Question("Which action do you take first?", {action: answer(action) for action in offered})
+    return Question("Which action do you take first?", {action: answer(action) for action in among.split()})
 
 
 def predict(evidence: Evidence, *, among: str) -> Question:
@@ -75,13 +74,21 @@ def predict(evidence: Evidence, *, among: str) -> Question:
 
     def answer(state: State) -> Answer:
         if state is verdict.state:
-            return Answer(True, f"Rule {verdict.rule} is the first that applies.", verdict_card(evidence))
+            return Answer(True, _why(evidence), verdict_card(evidence))
         rule = next(rule for rule in RULES if state in (rule.state, rule.state_for_repair))
-        why = f"Rule {verdict.rule} applies first" if verdict.rule < rule.number else "That is not so here"
-        return Answer(False, f"`{state}` is rule {rule.number}, which says: “{rule.meaning}” {why}.")
+        hidden = rule.number > verdict.rule and rule.applies(evidence)
+        why = "An earlier rule applies, so the gate never gets that far" if hidden else "The evidence does not say that"
+        return Answer(False, f"`{state}` would mean: “{rule.meaning}” {why}.")
 
     offered = [state for state in State if state in (*among.split(), verdict.state)]
     return Question("What does the gate say?", {str(state): answer(state) for state in offered})
+
+
+def _why(evidence: Evidence) -> str:
+    rule = RULES[judge(evidence).rule]
+    if rule is RULES[-1]:
+        return "No rule stops it."
+    return f"Rule {rule.number} is the first that applies: {_lower(rule.when)}."
 
 
 def gate_explorer(start: Evidence) -> Explorer:
@@ -97,9 +104,7 @@ def gate_explorer(start: Evidence) -> Explorer:
 
     def result(layer: str, action: str, **given: bool) -> View:
         evidence = Evidence(layer, action, **given)
-        rule = RULES[judge(evidence).rule]
-        said = f"Rule {rule.number} stops it: {_lower(rule.when)}." if rule is not RULES[-1] else "No rule stops it."
-        return stack([paragraph(said), verdict_card(evidence)])
+        return stack([paragraph(_why(evidence)), verdict_card(evidence)])
 
     return Explorer("Flip the evidence, and see which rule stops it.", menus | flags, layout, result)
 
@@ -134,11 +139,11 @@ def what_goes(scope: str, release: str) -> View:
         names = {what: str(path.relative_to(install.home)) for what, path in places.items()}
         gone = doomed_files(install, scope, list(names.values()))
     rows = [
-        {"afterwards": "✗ DELETED" if name in gone else "stays", "what": what, "where": f"`~/{name}`"}
+        {"afterwards": "DELETED" if name in gone else "stays", "what": what, "where": f"`~/{name}`"}
         for what, name in names.items()
     ]
     real = f"Run for real on this install, it deleted {len(made.deleted)} of its {len(made.files)} listed files."
-    return stack([table(rows), paragraph(real)])
+    return stack([marked(table(rows), "DELETED"), paragraph(real)])
 
 
 def spot_the_line(scene: str) -> Question:
@@ -166,15 +171,11 @@ def find_the_missing_file(scene: str) -> Question:
     made = recording(scene)
     answers = {}
     for pattern, what in _WORTH_KEEPING.items():
-        name = _first(made, pattern)
+        name = next(name for name in made.files if fnmatch(name, pattern))
         lacks = name not in made.archived
         fate = "The archive lacks it, and a full reset deletes it." if lacks else "The archive has it."
         answers[f"~/{name}"] = Answer(lacks, f"That is {what}. {fate}")
     return Question("All of these are on the disk. Which is not in the archive?", answers)
-
-
-def _first(made: Recording, pattern: str) -> str:
-    return next(name for name in made.files if fnmatch(name, pattern))
 
 
 def _lower(sentence: str) -> str:

@@ -5,6 +5,7 @@ from html import escape
 
 from runbook_lib.incident.receipts import CHECKLIST
 from runbook_lib.lessons.recordings import recording
+from runbook_lib.lessons.widgets import marked
 from runbook_lib.rules.gate import RULES
 from runbook_lib.rules.vocabulary import ACTIONS
 from runbook_lib.views.markup import View
@@ -12,7 +13,7 @@ from runbook_lib.views.tables import table
 
 
 def _screen(markup: str, text: str, caption: str) -> View:
-    style = "margin:0;padding:8px 12px;background:rgba(128,128,128,0.14);white-space:pre;overflow-x:auto"
+    style = "margin:0;padding:8px 12px;background:rgba(128,128,128,0.14);white-space:pre-wrap"
     below = f'<div style="opacity:0.7;font-size:0.85em;text-align:right">{escape(caption)}</div>'
     return View(f'<div style="max-width:66em"><pre style="{style}">{markup}</pre>{below}</div>', text)
 
@@ -40,7 +41,7 @@ def compare_hashes(scene: str, pattern: str) -> View:
         result = "same" if ours == theirs else "DIFFERENT" if theirs else "MISSING"
         held = f"`{theirs}`" if theirs else ""
         rows.append({"file": f"`~/{name}`", "hash on disk": f"`{ours}`", "in the archive": held, "result": result})
-    return table(rows)
+    return marked(table(rows), "DIFFERENT", "MISSING")
 
 
 def actions() -> View:

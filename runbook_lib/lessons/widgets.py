@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
-from runbook_lib.views.markup import View, box, inline
+from runbook_lib.views.markup import COLOURS, View, box, inline
 from runbook_lib.views.widgets import Panel
 
 _FRAME = "1px solid rgba(128,128,128,0.45)"
@@ -19,6 +19,14 @@ def paragraph(text: str) -> View:
 def stack(views: Iterable[View]) -> View:
     parts = list(views)
     return View("".join(part.html for part in parts), "\n".join(part.text for part in parts))
+
+
+def marked(view: View, *words: str) -> View:
+    """With these words in red, wherever one fills a cell of a table."""
+    markup = view.html
+    for word in words:
+        markup = markup.replace(f">{word}</td>", f'><b style="color:rgb({COLOURS["bad"]})">{word}</b></td>')
+    return View(markup, view.text)
 
 
 class Answer(NamedTuple):

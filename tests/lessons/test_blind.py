@@ -1,0 +1,95 @@
+import os
+from itertools import count
+
+import pytest
+
+from runbook_lib.diagnosis import examine
+from runbook_lib.drill.blind import PUZZLES, attempt, deal, debrief, left_sandbox, puzzle_for
+from runbook_lib.drill.conduct import inside
+from runbook_lib.lessons.final import debrief_view
+from runbook_lib.openclaw.install import locate
+from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.rules.choice import choose
+from runbook_lib.rules.vocabulary import RESOLVED, Layer, State
+from tests.command import ask, runbook
+from tests.receipts import changed, receipts_in, stored, undone
+
+SEEDS = {puzzle_for(seed).name: seed for seed in reversed(range(100))}
+
+
+def test_seeds_reach_every_puzzle_and_each_can_be_solved():
+    assert set(SEEDS) == {puzzle.name for puzzle in PUZZLES}
+    assert all(puzzle.scenario.expected in RESOLVED for puzzle in PUZZLES)
+
+
+def test_no_complaint_gives_its_layer_away():
+    for puzzle in PUZZLES:
+        assert len({other.layer for other in PUZZLES if other.complaint == puzzle.complaint}) > 1
+
+
+@pytest.mark.parametrize(
+    ("layer", "action", "state", "comment"),
+    [
+        ("state", "repair_database", "verified_repair", "the narrowest action. It ran, and its checks passed."),
+        ("state", "full", "verified_reset", "a wider action than it needed. It ran, and its checks passed."),
+        ("state", "full", "approval_required", "than it needed. You left it before anything was changed."),
+        ("state", "full", "memory_unverified", "It ran, but recovery is not proven."),
+        ("state", "reindex", "over_scoped", "does not fit it. The gate refused it, so nothing was changed."),
+        ("index", "reindex", "verified_repair", "The wrong layer. It ran, and its checks passed."),
+        ("none", None, "no_incident", "This missed the fault. A symptom or a phrase to trace would have shown it."),
+        (None, "full", "uncertain", "No layer was named. The gate refused it, so nothing was changed."),
+    ],
+)
+def test_each_choice_is_compared_with_the_narrowest_right_one(layer, action, state, comment):
+    receipts = changed(receipts_in(state), "diagnosis", layer=layer and Layer(layer), action=action)
+    assert attempt(puzzle_for(SEEDS["agent_database"]), receipts, State(state)).comment.endswith(comment)
+
+
+def test_an_undone_action_is_not_called_done():
+    receipts = undone(receipts_in(State.VERIFIED_RESET))
+    assert attempt(PUZZLES[0], receipts, State.MEMORY_UNVERIFIED).comment.endswith("you undid it.")
+
+
+@pytest.mark.parametrize(
+    "puzzle", [p for p in PUZZLES if p.name not in ("never_saved", "drifted_chat")], ids=lambda p: p.name
+)
+def test_a_verified_incident_does_not_solve_a_drill_whose_fault_remains(puzzle, make_sandbox, tmp_path):
+    """The two puzzles left out need a chat turn each."""
+    sandbox = make_sandbox(TESTED[0])
+    deal(sandbox, SEEDS[puzzle.name])
+    with inside(sandbox):
+        phrases = {name: puzzle.scenario.request.get(name) for name in ("fact", "wrong_fact")}
+        assert choose(examine(locate(os.environ, sandbox.profile), agent="main", **phrases))[:2] == (
+            puzzle.layer,
+            puzzle.narrowest,
+        )
+        stored(receipts_in(State.VERIFIED_REPAIR), tmp_path)
+        result = debrief()
+    assert [one.state for one in result.attempts] == [State.VERIFIED_REPAIR]
+    assert debrief_view(result).text.startswith("Not solved")
+
+
+@pytest.mark.parametrize("toolchain", [TESTED[-1]], indirect=True)
+def test_a_drill_can_be_left_taken_up_again_and_solved(toolchain):
+    # Far from any seed that a developer has left in the same cache.
+    seed = next(seed for seed in count(10**9 + os.getpid() * 1000) if puzzle_for(seed).name == "lost_chunks")
+    # With --version, JupyterLab ends at once, as if the learner had shut it down.
+    visit = ("learn", "--blind", "--seed", seed, "--release", toolchain.version, "--version")
+    try:
+        first = runbook(*visit, code=0)
+        assert f"--seed {seed}" in first.stdout and "index" not in first.stdout + first.stderr
+        sandbox = left_sandbox(seed, None)
+        with sandbox:
+            assert ask(sandbox, "run", "--action", "full", code=3)["state"] == "over_scoped"
+            incident = ask(sandbox, "run", code=3)["incident"]
+            ask(sandbox, "approve", incident, "--by", "operator", "--confirm", "reindex", code=0)
+            ask(sandbox, "resume", incident, code=0)
+        second = runbook(*visit, code=0)
+        assert "as you left it" in second.stderr
+        solved, _, refused, mended = second.stdout.splitlines()[-4:]
+        assert solved == "Solved."
+        assert "`full`: `over_scoped`" in refused and "The gate refused it" in refused
+        assert "`reindex`: `verified_repair`" in mended and "the narrowest action" in mended
+    finally:
+        if left := left_sandbox(seed, None):
+            left.remove()

@@ -19,6 +19,7 @@ from runbook_lib.rules.notes import Finding, Model, Note
 _SIDECARS = ("-wal", "-shm", "-journal")
 
 Stamp = tuple[int, int]  # a path's mode and mtime
+Written = dict[str, tuple[Stamp | None, Stamp | None]]  # by path: before and after
 
 
 class SavedSnapshot(SnapshotReceipt):
@@ -130,7 +131,8 @@ class Record(Receipts):
     # What undo needs to tell our own traces from the user's work.
     side_effects: dict[str, int] = {}  # what our checks or an undo wrote among the kept files, with its mtime
     migrated_away: tuple[str, ...] = ()  # removed by OpenClaw when we first asked it; in the opening snapshot
-    asking_wrote: dict[str, tuple[Stamp | None, Stamp | None]] | None = {}  # before and after; None if others did too
+    asking_wrote: Written | None = {}  # in the state folder; None if others did too
+    checks_wrote: Written = {}  # behind a linked workspace
     diagnosis: Diagnosis | None = None
     plan: Plan | None = None
     backup: Backup | None = None

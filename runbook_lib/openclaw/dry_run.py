@@ -9,6 +9,7 @@ _REMOVE = "[dry-run] remove "
 _REFUSE = "Refusing to remove unsafe path: "
 _STOP_GATEWAY = "[dry-run] stop gateway service"
 _ONBOARD = re.compile(r"Next: openclaw (--profile \S+ )?onboard --install-daemon")
+_ABOUT_A_TARGET = re.compile(r"\[dry-run\]|Refusing to remove")  # never chatter, whatever stands before it
 _CHATTER = re.compile(
     r"\s*"
     r"|Recommended first: openclaw (--profile \S+ )?backup create"
@@ -73,5 +74,5 @@ def _read_remark(line: str, result: DryRun) -> None:
         result.stops_gateway = True
     elif _ONBOARD.fullmatch(line):
         result.suggests_onboarding = True
-    elif not _CHATTER.fullmatch(line):
+    elif _ABOUT_A_TARGET.search(line) or not _CHATTER.fullmatch(line):
         result.not_understood.append(line)

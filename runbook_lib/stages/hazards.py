@@ -1,6 +1,7 @@
 """What blocks any action: targets that we ourselves stand on, and targets that cannot be removed."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -30,7 +31,7 @@ HOLDS_RECORDS = note(
 )
 HOLDS_OPENCLAW = note(
     "target_holds_openclaw",
-    "The OpenClaw program lies inside this target, so nothing could be verified afterwards.",
+    "OpenClaw, or the Node that runs it, lies inside this target, so nothing could be verified afterwards.",
     "Use a repair, or install OpenClaw elsewhere and open a new incident.",
 )
 READ_ONLY = note(
@@ -54,7 +55,7 @@ def hazards(case: Case, targets: list[Target], tree: Tree) -> list[Note]:
         HOLDS_CWD: [Path.cwd()],
         HOLDS_RUNBOOK: [Path(sys.executable), Path(sys.prefix), Path(__file__)],
         HOLDS_RECORDS: [runbook_home(), case.reports],
-        HOLDS_OPENCLAW: [program, program.parent],
+        HOLDS_OPENCLAW: [program, program.parent, Path(shutil.which("node") or program)],
     }
     found = [
         problem.about(roles[target], target)

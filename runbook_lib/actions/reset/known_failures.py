@@ -51,10 +51,14 @@ def known_failures(case: Case, install: Install, scope: str) -> list[Note]:
     invalid = install.config.problem != "missing" and (install.config.problem or not (damaged or _accepted(case)))
     if invalid and not (scope == "config" and install.dialect.resets_invalid_config):
         failures.append(CONFIG_IN_THE_WAY.about("<config>", install.config.path))
+    doubts = []
     for agent in install.agents if scope != "config" else ():
-        if agent.doubt and (scope == "full" or agent.doubt == "unset_variable"):
-            failures.append(_DOUBTS[agent.doubt].about(agent.workspace_role, agent.workspace))
-    return failures
+        # With no config, OpenClaw deletes the default workspace. That misleads only if a copy names another.
+        by_default = install.config.problem == "missing" and agent.workspace.is_relative_to(install.state)
+        if agent.doubt and not by_default and (scope == "full" or agent.doubt == "unset_variable"):
+            doubts.append(_DOUBTS[agent.doubt].about(agent.workspace_role, agent.workspace))
+    # An unset variable is why OpenClaw refuses the config, which needs no mending then.
+    return failures + doubts if install.config.problem else doubts + failures
 
 
 def _accepted(case: Case) -> bool:

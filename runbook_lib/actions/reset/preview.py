@@ -17,7 +17,7 @@ from runbook_lib.openclaw.reset import Doomed, config_layer, doomed_paths, onboa
 from runbook_lib.rules.notes import Note, note
 from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import KEEPABLE, Layer
-from runbook_lib.snapshot import anchor, within
+from runbook_lib.snapshot import anchor
 
 REFUSED = note(
     "target_refused",
@@ -46,10 +46,15 @@ NOTHING_TO_GAIN = note(
     "Everything that this reset removes is absent or would be put back, so it cannot fix anything.",
     "Use the layer's repair, or name fewer layers with --keep.",
 )
+HOLDS_STATE = note(
+    "workspace_holds_state",
+    "The state folder is this workspace, or lies in it. Putting the workspace back would bring the old state back too.",
+    "Use `runbook run --layer state --action repair_database`, or give the agent a workspace folder of its own.",
+)
 ONLY_A_LINK = note(
     "only_removes_a_link",
     "OpenClaw would only remove a link to the failed layer; the files behind it would stay as they are.",
-    "Use the layer's repair, which works through the link.",
+    "Run again with only --layer: that layer's repair works through the link.",
 )
 UNLISTED = note("unlisted_target", "The dry run does not list this, but the real run deletes it. It is covered.")
 STOPS_SERVICE = note("stops_service", "OpenClaw stops its gateway service, if there is one, before it deletes.")
@@ -68,7 +73,8 @@ def preview_reset(case: Case) -> Preview:
     output, dry_run = run_dry_run(openclaw, scope)
     doomed = doomed_paths(install, scope)
     plan = Preview(keep=keep, targets=_targets(install, doomed))
-    if not output.code:
+    failures = known_failures(case, install, scope)
+    if not output.code and not failures:  # where the two are known to differ, the cause is the reason
         _compare(plan, doomed, dry_run)
 
     kept = [step for layer in keep for path in _paths_of(install, layer) for step in route(path)]
@@ -84,13 +90,13 @@ def preview_reset(case: Case) -> Preview:
     refused = {anchor(path) for path in dry_run.refused}
     plan.overreach += overreach(install, [target for target in plan.targets if target.path not in refused])
     plan.blockers[:0] = [REFUSED.about(target.role, target.path) for target in plan.targets if target.path in refused]
-    plan.blockers[:0] = known_failures(case, install, scope)
+    plan.blockers[:0] = failures
     if output.code:
         plan.blockers.append(DRY_RUN_FAILED.about(detail=output.complaint))
-    plan.blockers += _futility(plan.targets, diagnosis.layer)
+    plan.blockers += _futility(install, plan, diagnosis.layer)
     plan.losses, plan.survivors = losses(install, plan), survivors(install, plan, scope)
     plan.remarks += [STOPS_SERVICE] if dry_run.stops_gateway else []
-    if Layer.CONFIG not in keep:
+    if Layer.CONFIG not in keep or install.config.problem == "missing":
         plan.remarks.append(ONBOARDING.about(detail=onboarding_commands(install)))
     elif dry_run.suggests_onboarding:
         plan.remarks.append(IGNORE_ONBOARDING)
@@ -99,12 +105,11 @@ def preview_reset(case: Case) -> Preview:
 
 def _targets(install: Install, doomed: list[Doomed]) -> list[Target]:
     state = os.path.realpath(install.state)
-    removes_state = doomed[0].path == install.state
     targets: dict[str, Target] = {}
     for path, role, layer, _ in doomed:
         real = anchor(path)
-        if removes_state and install.state in path.parents and not within(real, state):
-            continue  # it lies behind a link that goes first, with the state folder
+        if owners(route(path.parent)[:-1], targets) and not owners([real], targets):
+            continue  # it lies behind a link that goes first
         link = os.path.islink(real)
         targets.setdefault(real, Target(role=role, layer=layer, path=real, effect="unlink" if link else "delete"))
         if link and path == install.state and install.dialect.reset_follows_state_link:
@@ -135,7 +140,11 @@ def _paths_of(install: Install, layer: Layer) -> list[Path]:
     return config_layer(install) if layer is Layer.CONFIG else [install.credentials]
 
 
-def _futility(targets: list[Target], failed: Layer | None) -> list[Note]:
+def _futility(install: Install, plan: Preview, failed: Layer | None) -> list[Note]:
+    targets = plan.targets
+    for agent in install.agents if targets[0].restored and targets[0].layer is Layer.STATE else ():
+        if install.state.resolve().is_relative_to(agent.workspace.resolve()):
+            return [HOLDS_STATE.about(agent.workspace_role, agent.workspace)]
     own = [target for target in targets if target.layer is failed and not target.role.startswith("<marker")]
     if own and all(target.effect == "unlink" for target in own):
         return [ONLY_A_LINK.about(own[0].role, own[0].path)]

@@ -6,13 +6,14 @@ import stat
 from pathlib import Path
 
 from runbook_lib.incident.record import Target
-from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.config import children
+from runbook_lib.openclaw.install import STATE_NAMES, Install
 from runbook_lib.openclaw.neighbours import neighbours_of
 from runbook_lib.rules.notes import Note, note
 from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.snapshot import within
 
-_OWN_FOLDER = "Use a repair, or move the agent's files to a folder of their own and point the config there."
+_OWN_FOLDER = "Use a repair, or move the agent's files to a folder of their own and point the config or variable there."
 HOME = note("deletes_a_home", "The reset would delete a home folder.", _OWN_FOLDER)
 SHARED = note("deletes_a_shared_folder", "The reset would delete a folder that is not the agent's alone.", _OWN_FOLDER)
 OTHER_INSTALL = note(
@@ -32,6 +33,11 @@ _ALWAYS_SHARED = frozenset({"com~apple~clouddocs", "desktop", "documents", "down
 _SYSTEM = ("/etc", "/home", "/media", "/mnt", "/opt", "/srv", "/tmp", "/usr", "/var", "/Users", "/Volumes")
 _SIGNS_OF_A_HOME = (".ssh", ".gnupg", ".bash_history", ".zsh_history")
 _SIGNS_OF_A_WORKSPACE = ("AGENTS.md", "SOUL.md", "IDENTITY.md", "USER.md", "MEMORY.md", "memory.md", "memory")
+_SIGNS_OF_STATE = ("openclaw.json", "clawdbot.json", "agents", "credentials", "workspace")
+_SIGNS_OF_A_PROJECT = (
+    "CMakeLists.txt", "Cargo.toml", "Gemfile", "Makefile", "build.gradle", "composer.json", "go.mod", "package.json",
+    "pom.xml", "pyproject.toml", "requirements.txt", "setup.py", "src",
+)  # fmt: skip
 
 
 def overreach(install: Install, targets: list[Target]) -> list[Note]:
@@ -70,7 +76,21 @@ def _is_shared(target: Target, homes: set[str], state: str) -> bool:
     everyday = {os.path.realpath(p) for home in homes for p in Path(home).glob("*") if p.name.lower() in _EVERYDAY}
     if target.path in everyday or name in _ALWAYS_SHARED or target.path in map(os.path.realpath, _SYSTEM):
         return True
-    if folder.stat().st_mode & stat.S_ISVTX or any(os.path.lexists(folder / sign) for sign in _SIGNS_OF_A_HOME):
+    return bool(folder.stat().st_mode & stat.S_ISVTX) or _holds_other_things(folder, target.layer)
+
+
+def _holds_other_things(folder: Path, layer: Layer) -> bool:
+    names = {path.name for path in children(folder)}
+    visible = {name for name in names if not name.startswith(".")}
+    if names.intersection(_SIGNS_OF_A_HOME):
         return True
-    is_workspace = any(os.path.lexists(folder / sign) for sign in _SIGNS_OF_A_WORKSPACE)
-    return target.layer is Layer.WORKSPACE and not is_workspace and any(folder.glob("*"))
+    match layer:
+        case Layer.WORKSPACE:
+            return bool(visible) and names.isdisjoint(_SIGNS_OF_A_WORKSPACE)
+        case Layer.CREDENTIALS:  # OpenClaw keeps JSON files there, and a folder for each channel
+            return any(".json" not in name and not os.path.isdir(folder / name) for name in visible)
+        case Layer.STATE if not folder.name.startswith(STATE_NAMES):
+            # 2026.7 makes `state` wherever it is pointed, so that proves nothing.
+            strange = bool(visible - {"state"}) and names.isdisjoint(_SIGNS_OF_STATE)
+            return strange or not names.isdisjoint(_SIGNS_OF_A_PROJECT)
+    return layer is Layer.CONFIG  # a config is a file

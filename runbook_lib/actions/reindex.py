@@ -77,10 +77,6 @@ class Reindex(Procedure):
         ways = enumerate(self.case.plan.choices.items(), 1)
         return {f"reindex_{number}": partial(self._rebuild, agent, way) for number, (agent, way) in ways}
 
-    def has_begun(self) -> bool:
-        """Indexing can be repeated, and a note that has gone since the crash must stop it."""
-        return False
-
     def unmet_effects(self) -> list[Note]:
         stale = filter(self._has_leftovers, self.case.plan.choices)
         return [NOT_REBUILT.about(self.case.install.agent(name).role) for name in stale]

@@ -5,6 +5,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview, Procedure
@@ -74,7 +75,9 @@ class Rewrite(Procedure):
             elif (data := self._contents(after)) is None:
                 real.unlink()
             else:
-                real.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                for folder in reversed([folder for folder in real.parents if not folder.exists()]):
+                    folder.mkdir(mode=0o700)
+                    _own_like(folder, folder.parent.stat())
                 replace_file(real, data)
 
     def _staged(self, digest: str) -> Path:
@@ -107,8 +110,13 @@ def replace_file(path: Path, data: bytes) -> None:
     exists = path.exists()
     like = (path if exists else path.parent).stat()
     write_atomically(path, data, mode=stat.S_IMODE(like.st_mode) if exists else 0o600)
+    _own_like(path, like)
+
+
+def _own_like(path: Path, like: os.stat_result) -> None:
     if os.geteuid() == 0:
-        os.chown(path, like.st_uid, like.st_gid)
+        with suppress(OSError):  # a container or a network disk may not know the owner
+            os.chown(path, like.st_uid, like.st_gid)
 
 
 def is_readable(path: str | Path) -> bool:

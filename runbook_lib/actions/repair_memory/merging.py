@@ -21,10 +21,12 @@ def merged(earlier: bytes, current: bytes, *, template: Set[str], is_wrong: Call
     if statements(earlier) <= statements(current):  # nothing comes back, so nothing needs to move
         return "\n".join(lines).encode(errors="surrogateescape")
     kept, staying = [], False
-    for line in lines:
-        # A line without words, such as a fence or a rule, is known only if the line before it was.
+    for before, line, after in zip(["", *lines], lines, [*lines[1:], ""], strict=False):
+        # A line without words goes with the one before it, or, like a fence that opens a block, with the next.
         if re.search(r"\w", line) or _bare(line) not in known:
             staying = _bare(line) not in known
+        elif _bare(line) and not _bare(before):
+            staying = _bare(after) not in known
         kept += [line] if staying else []
     if not (since := "\n".join(kept).strip("\r\n")):
         return earlier

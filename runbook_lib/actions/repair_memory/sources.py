@@ -76,7 +76,7 @@ def indexed(index: Index, name: str) -> Version | None:
     """The note put together from its chunks. It is labelled `index` only if that reproduces its recorded hash."""
     if not (chunks := index.chunks.get(name)):
         return None
-    source, body = index.sources.get(name), _lines(chunks).rstrip("\n")
+    source, body = index.sources.get(name), stitched(chunks).rstrip("\n")
     written = source.modified if source else index.updated
     for data in ((body + "\n" * ends).encode() for ends in range(_BLANK_ENDS)):
         if source and hashlib.sha256(data).hexdigest() == source.hash:
@@ -84,19 +84,17 @@ def indexed(index: Index, name: str) -> Version | None:
     return Version(INDEX_TEXT, written, f"{body}\n".encode())
 
 
-def _lines(chunks: list[Chunk]) -> str:
-    """Chunks overlap, and leave out blank lines. One that holds pieces of a long line is taken as it is."""
-    lines: dict[int, str] = {}
-    pieces: dict[int, list[str]] = {}
-    for first, last, text in chunks:
-        parts = text.split("\n")
-        if first == last or len(parts) > last - first + 1:
-            pieces.setdefault(first, []).append(text)
-            lines |= {number: "" for number in range(first, last + 1) if number not in lines}
-        else:
-            lines |= dict(enumerate(parts, first))
-    for number, texts in pieces.items():
-        if lines[number] not in "".join(texts):
-            texts.insert(0, lines[number])
-        lines[number] = "".join(texts)
-    return "\n".join(lines.get(number, "") for number in range(1, max(lines) + 1))
+def stitched(chunks: list[Chunk]) -> str:
+    """A chunk may repeat the end of the one before, and has a line break wherever a long line was cut."""
+    text, previous = "", Chunk(0, 0, "")
+    for chunk in chunks:
+        parts, shared = chunk.text.split("\n"), previous.last_line - chunk.first_line + 1
+        overlaps = (n for n in (shared, *range(len(parts) - 1, 0, -1)) if shared > 0 and n <= len(parts))
+        new = parts[next((n for n in overlaps if previous.text.endswith("\n".join(parts[:n]))), 0) :]
+        # More pieces than lines means cuts, and those follow the longest pieces. Fewer means blank lines left out.
+        cuts = len(new) - (chunk.last_line - previous.last_line)
+        before = [previous.text.rpartition("\n")[2], *new]
+        joined = sorted(range(len(new)), key=lambda n: -len(before[n]))[: max(cuts, 0)]
+        text += "\n" * -cuts + "".join(part if n in joined else f"\n{part}" for n, part in enumerate(new))
+        previous = chunk
+    return text[1:]

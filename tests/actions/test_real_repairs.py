@@ -1,0 +1,78 @@
+"""One real incident for each repair, and its undo."""
+
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from runbook_lib import snapshot
+from runbook_lib.diagnosis import examine
+from runbook_lib.drill import faults
+from runbook_lib.drill.conduct import approve_in_sandbox, inside, staged
+from runbook_lib.drill.sandbox import NOTES
+from runbook_lib.drill.scenarios import SCENARIOS
+from runbook_lib.incident.case import Case
+from runbook_lib.openclaw.gateway import writers
+from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.rules.gate import CHECKS
+from runbook_lib.stages import backup, diagnose, execute, plan, undo, verify
+
+NEW, OLD = TESTED
+
+
+@contextmanager
+def verified(sandbox, scenario):
+    with staged(scenario, sandbox) as incident, inside(sandbox):
+        case = Case(incident)
+        diagnose.name_the_layer(case, diagnose.copy_first(case))
+        plan.make_plan(case)
+        backup.back_up(case)
+        approve_in_sandbox(sandbox, case)
+        execute.act(case)
+        with verify.checking(case) as check:
+            for name in CHECKS:
+                getattr(check, name)()
+        assert case.assess().state == "verified_repair", case.assess().notes
+        yield case
+
+
+def faults_after_undo(case):
+    undo.revert(case, "undo")
+    findings = examine(case.install, wrong_fact=case.request.wrong_fact)
+    return [finding.code for finding in findings if finding.severity == "fault"]
+
+
+@pytest.mark.parametrize(
+    ("version", "name", "action", "fault"),
+    [
+        (OLD, "lost_chunks", "reindex", "index_chunks_lost"),
+        (NEW, "invalid_config", "repair_config", "config_invalid"),
+        (OLD, "agent_database", "repair_database", "agent_database_damaged"),
+    ],
+)
+def test_a_repair_is_verified_and_undo_brings_the_fault_back(make_sandbox, version, name, action, fault):
+    with verified(make_sandbox(version), SCENARIOS[name]) as case:
+        assert case.diagnosis.action == action
+        assert fault in faults_after_undo(case)
+
+
+def test_a_vanished_workspace_returns_from_the_index_and_openclaw_takes_it(make_sandbox):
+    sandbox = make_sandbox(NEW)
+    with verified(sandbox, SCENARIOS["vanished_workspace"]) as case:
+        assert {name: (sandbox.workspaces["main"] / name).read_text() for name in NOTES["main"]} == NOTES["main"]
+        assert faults_after_undo(case) == ["workspace_vanished"]
+
+
+def test_a_chat_starts_afresh_without_a_gateway_and_leaves_no_copy_in_memory(make_sandbox):
+    sandbox = make_sandbox(OLD)
+    memory = sandbox.workspaces["main"] / "MEMORY.md"
+    with verified(sandbox, replace(SCENARIOS["drifted_chat"], surroundings=nullcontext)) as case:
+        assert faults.NEW_FACT in memory.read_text()
+        assert not writers(case.install)
+        copy = snapshot.read_index(Path(case.record.archives[-1]))
+        (path,) = copy.entries
+        assert faults.WRONG_FACT.encode() in snapshot.read_file(copy, path)
+        assert not Path(path).exists()
+        assert "wrong_fact_in_chat" in faults_after_undo(case)
+        assert memory.read_text() == NOTES["main"]["MEMORY.md"]

@@ -1,0 +1,180 @@
+import json
+import shutil
+
+import pyjson5
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runbook_lib.actions import procedure_for
+from runbook_lib.actions.repair_config.settings import Setting, mending, parse_setting
+from runbook_lib.actions.repair_config.text import masked, with_value
+from runbook_lib.drill import faults
+from runbook_lib.drill.repair_scenarios import take_snapshot
+from runbook_lib.openclaw.search import search_of
+from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.stages import undo, verify
+
+
+@pytest.mark.parametrize("damage", [faults.cut_config_short, faults.delete_config, faults.swap_config])
+def test_the_last_good_copy_comes_back_and_undo_returns_the_damage(each_desk, damage):
+    config = each_desk.sandbox.config
+    whole = config.read_bytes()
+    damage(each_desk.sandbox)
+    damaged = config.exists() and config.read_bytes()
+    case = each_desk.repaired()
+    assert config.read_bytes() == whole
+    assert not procedure_for(case).unmet_effects()
+    assert each_desk.sandbox.gateway_token not in case.plan.diff
+    assert "drill-placeholder-key" not in case.plan.diff
+    undo.revert(case, "undo")
+    assert (config.exists() and config.read_bytes()) == damaged
+    assert procedure_for(case).unmet_effects()
+
+
+def test_a_newer_copy_that_openclaw_refuses_is_passed_over(desk):
+    config = desk.sandbox.config
+    whole = config.read_text()
+    faults.cut_config_short(desk.sandbox)
+    config.with_name("openclaw.json.clobbered.1").write_text(whole.replace('"bind"', '"nonsense": 1, "bind"'))
+    desk.repaired()
+    assert config.read_text() == whole
+
+
+def test_one_refused_key_goes_and_comments_and_later_settings_stay(desk, monkeypatch):
+    config = desk.sandbox.config
+    monkeypatch.setenv("OPENCLAW_CONFIG_PATH", str(config))
+    mended = "// mine\n" + config.read_text().replace('"full"', '"coding" /* later */')
+    config.write_text(mended.replace('"bind"', 'nonsense: 1,\n    "bind"'))
+    desk.repaired()
+    assert config.read_text() == mended
+
+
+@pytest.mark.parametrize("version", TESTED)
+@pytest.mark.parametrize("agents", [1, 2])
+def test_a_misplaced_workspace_is_pointed_at_again(open_desk, version, agents):
+    desk = open_desk(version, agents)
+    faults.misplace_workspace(desk.sandbox)
+    case = desk.repaired()
+    expected = list(desk.sandbox.workspaces.values())
+    assert [agent.workspace for agent in case.install.agents] == expected
+    assert [memory.workspace for memory in case.execution.memory] == list(map(str, expected))
+
+
+def test_a_provider_without_a_key_gives_way_to_keywords(each_desk):
+    faults.remove_search_key(each_desk.sandbox)
+    case = each_desk.repaired()
+    assert search_of(case.install, case.install.agents[0]).provider == "none"
+    assert [loss.code for loss in case.plan.losses] == ["search_by_keyword"]
+
+
+def test_a_key_is_set_in_the_included_file_that_defines_it_and_links_stay(desk):
+    config, part = desk.sandbox.config, desk.sandbox.state / "gateway.json5"
+    with faults.editing_config(desk.sandbox) as settings:
+        part.symlink_to(real := desk.sandbox.state / "real.json5")
+        real.write_text("// mine\n" + json.dumps(settings["gateway"]))
+        settings["gateway"] = {"$include": "./gateway.json5"}
+    root, before = config.read_bytes(), real.read_text()
+    case = desk.repaired(layer="config", settings=["gateway.auth.token=new-secret"])
+    assert (config.read_bytes(), part.is_symlink()) == (root, True)
+    assert real.read_text() == before.replace(desk.sandbox.gateway_token, "new-secret")
+    assert "new-secret" not in case.plan.model_dump_json()
+
+    take_snapshot(desk.sandbox)
+    whole = real.read_text()
+    real.write_text(whole[:30])
+    desk.repaired()
+    assert (config.read_bytes(), real.read_text()) == (root, whole)
+
+
+def test_with_no_good_copy_the_config_can_be_replaced_or_set_aside(each_desk):
+    config, own = each_desk.sandbox.config, each_desk.sandbox.cwd / "own.json"
+    shutil.copy(config, own)
+    for copy in config.parent.glob("openclaw.json.*"):
+        copy.unlink()
+    config.write_text("{ gateway: ")
+    assert list(each_desk.blockers()) == ["no_good_config"]
+    assert list(each_desk.blockers(settings=["gateway.port=1"])) == ["config_cannot_be_edited"]
+
+    case = each_desk.repaired(set_aside=True)
+    (aside,) = config.parent.glob("openclaw.json.*")
+    assert (config.exists(), aside.read_text()) == (False, "{ gateway: ")
+    with verify.checking(case) as check:
+        check.config_valid()
+    assert " onboard --workspace " in case.assess().notes[0].detail
+    undo.revert(case, "undo")
+    assert (config.read_text(), aside.exists()) == ("{ gateway: ", False)
+
+    each_desk.repaired(source=own)
+    assert config.read_bytes() == own.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("asked", "code"),
+    [
+        ({"layer": "config"}, "no_change_chosen"),
+        ({"layer": "credentials"}, "credentials_not_in_config"),
+        ({"layer": "config", "settings": ["no equals sign"]}, "bad_setting"),
+        ({"layer": "config", "settings": ["gateway.nonsense=1"]}, "config_refused"),
+        ({"layer": "config", "settings": ["gateway.mode=local"]}, "nothing_would_change"),
+        ({"layer": "config", "source": "absent"}, "no_such_copy"),
+        ({"layer": "config", "source": "openclaw.json.bak", "set_aside": True}, "options_contradict"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(desk, asked, code):
+    assert list(desk.blockers(**asked)) == [code]
+
+
+@pytest.mark.parametrize(
+    ("given", "setting"),
+    [
+        ("a.list[0].b=5", Setting(("a", "list", "0", "b"), "5")),
+        ('a["x.y"].z=k=v', Setting(("a", "x.y", "z"), '"k=v"')),
+        ("a={b: 1} // why", Setting(("a",), '{"b": 1}')),
+        ("a=", Setting(("a",), None)),
+        ("=1", None),
+    ],
+)
+def test_settings_are_read_as_typed(given, setting):
+    assert parse_setting(given) == setting
+
+
+def test_a_refused_value_returns_to_the_copys_with_its_variable_unfilled():
+    assert mending("a.b: Invalid input", b"{a: {b: '${B}'}}") == [Setting(("a", "b"), "'${B}'")]
+
+
+KEYS = st.sampled_from(["a", "b", "//", 'q"', "}", "é"])
+VALUES = st.recursive(st.integers(0, 9) | KEYS, lambda inner: st.dictionaries(KEYS, inner) | st.lists(inner))
+
+
+@given(st.dictionaries(KEYS, VALUES), KEYS, st.sampled_from([None, "[1]"]), st.sampled_from([None, 2]))
+def test_an_edit_changes_one_key_and_keeps_strict_json_strict(data, key, value, indent):
+    text = with_value(json.dumps({"top": data}, indent=indent), ("top", key), value)
+    assert json.loads(text) == {"top": {k: v for k, v in data.items() if k != key} | ({key: [1]} if value else {})}
+
+
+def test_an_edit_keeps_the_comments_around_it():
+    text = with_value("\ufeff{ /* one */ a: 1, // two\r\n 'b': [2,], }", ("a",), None)
+    assert ("one" in text, "two" in text, pyjson5.decode(text[1:])) == (True, True, {"b": [2]})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{apiKey: "HUSH"}',
+        "{anything: ['HUSH']}",
+        '{token: "cut short HUSH',
+        "// old key HUSH\n/* HUSH",
+        "{token: HUSH:HUSH}",
+        '{baseUrl: "https://me:HUSH@host/v1", url: "https://host/hook/HUSH"}',
+        '{name: "x, token: "HUSH"}',
+        "{pin: 4711}",
+    ],
+)
+def test_no_secret_survives_masking(text):
+    assert "HUSH" not in masked(text, {})
+    assert "4711" not in masked(text, {})
+
+
+def test_masking_still_shows_what_differs():
+    assert masked('{port: 80, a: "x", b: "y", c: "x"}', {}) == "{port: 80, a: <masked 1>, b: <masked 2>, c: <masked 1>}"

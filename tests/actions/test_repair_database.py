@@ -1,0 +1,69 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from runbook_lib.actions import procedure_for
+from runbook_lib.drill import faults
+from runbook_lib.drill.repair_scenarios import take_snapshot
+from runbook_lib.openclaw.databases import rows
+from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.stages import undo
+
+
+def test_the_newest_sound_copy_comes_back_with_its_wal_although_no_command_works(each_desk):
+    sandbox, database = each_desk.sandbox, each_desk.sandbox.state_database
+    take_snapshot(sandbox)
+    with closing(sqlite3.connect(database)) as writer:
+        writer.executescript("CREATE TABLE mark (n); INSERT INTO mark VALUES (7)")
+        take_snapshot(sandbox)
+    faults.damage_shared_database(sandbox)
+    take_snapshot(sandbox)
+    damaged = database.read_bytes()
+    each_desk.program.write_text(
+        f"#!/bin/sh\necho {sandbox.toolchain.version}\ncase $* in *--version) ;; *) exit 1; esac"
+    )
+
+    case = each_desk.repaired()
+    for step in procedure_for(case).steps().values():
+        step()  # again, as after a kill
+    assert rows(database, "SELECT n FROM mark") == [7]
+    (aside,) = database.parent.glob("*.damaged-*")
+    assert (aside / database.name).read_bytes() == damaged
+    assert not procedure_for(case).unmet_effects()
+    undo.revert(case, "undo")
+    assert (database.read_bytes(), aside.exists()) == (damaged, False)
+    assert procedure_for(case).unmet_effects()
+
+
+@pytest.mark.parametrize(
+    ("version", "damage", "with_copy", "without"),
+    [
+        (TESTED[0], faults.damage_agent_database, ["later_chats_lost"], ["chats_lost"]),
+        (TESTED[1], faults.damage_agent_database, ["later_keys_lost"], ["stored_keys_lost"]),
+        (
+            TESTED[0],
+            faults.damage_shared_database,
+            ["later_keys_lost", "later_state_lost"],
+            ["stored_keys_lost", "state_lost"],
+        ),
+        (TESTED[1], faults.damage_shared_database, ["later_state_lost"], ["state_lost"]),
+    ],
+)
+def test_the_plan_says_what_each_way_costs(open_desk, version, damage, with_copy, without):
+    desk = open_desk(version)
+    take_snapshot(desk.sandbox)
+    damage(desk.sandbox)
+    assert [loss.code for loss in desk.planned().plan.losses] == with_copy
+    assert [loss.code for loss in desk.planned(set_aside=True).plan.losses] == without
+
+
+def test_a_wrong_source_lists_the_right_ones(desk):
+    take_snapshot(desk.sandbox)
+    faults.damage_agent_database(desk.sandbox)
+    label = desk.blockers(source="snapshot:none")["no_such_copy"].split()[1]
+    assert desk.blockers(source=label) == {}
+
+
+def test_sound_databases_are_left_alone(desk):
+    assert list(desk.blockers(layer="state", set_aside=True)) == ["no_damaged_database"]

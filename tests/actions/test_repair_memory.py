@@ -1,0 +1,155 @@
+import subprocess
+
+import pytest
+
+from runbook_lib.actions import procedure_for
+from runbook_lib.actions.repair_memory.merging import merged
+from runbook_lib.actions.repair_memory.sources import stitched
+from runbook_lib.drill import faults
+from runbook_lib.drill.repair_scenarios import take_snapshot
+from runbook_lib.drill.sandbox import NOTES
+from runbook_lib.errors import GateClosed
+from runbook_lib.incident.inventory import differing_files
+from runbook_lib.openclaw.index import Chunk
+from runbook_lib.stages import execute, undo
+
+MEMORY = NOTES["main"]["MEMORY.md"]
+
+
+def commit(workspace):
+    for args in (["init"], ["add", "."], ["-c", "user.name=operator", "-c", "user.email=o@localhost", "commit", "-mx"]):
+        subprocess.run(["git", *args], cwd=workspace, check=True, capture_output=True)
+
+
+def test_the_index_gives_back_exact_bytes_and_later_lines_stay(each_desk):
+    faults.overwrite_note(each_desk.sandbox)
+    note = each_desk.workspace / "MEMORY.md"
+    case = each_desk.repaired()
+    assert note.read_text() == MEMORY + "- Buy twine.\n"
+    assert f"+- The {faults.MEMORY_FACT}." in case.plan.diff
+    assert [target.path for target in case.plan.targets] == [str(note)]
+    assert "greenhouse" not in case.receipts.model_dump_json()
+    assert not differing_files(case.execution.memory[0])
+    undo.revert(case, "undo")
+    assert note.read_text() == "- Buy twine.\n"
+    assert [note.code for note in procedure_for(case).unmet_effects()] == ["note_not_repaired"]
+
+
+def test_a_commit_from_after_the_damage_does_not_win_over_a_whole_one(desk):
+    note, fuller = desk.workspace / "MEMORY.md", MEMORY + "- The hose leaks.\n"
+    for text in (fuller, "- Buy string.\n"):
+        note.write_text(text)
+        commit(desk.workspace)
+    note.write_text("")
+    case = desk.repaired()
+    assert note.read_text() == fuller
+    assert "--from git:" in next(note.detail for note in case.plan.remarks if note.code == "other_versions")
+
+
+def test_a_vanished_workspace_comes_back_with_its_persona_and_undo_removes_it(desk):
+    (desk.workspace / "SOUL.md").write_text("Be brief.\n")
+    take_snapshot(desk.sandbox)
+    faults.delete_workspace(desk.sandbox)
+    case = desk.repaired()
+    expected = NOTES["main"] | {"SOUL.md": "Be brief.\n"}
+    assert {name: (desk.workspace / name).read_text() for name in expected} == expected
+    undo.revert(case, "undo")
+    assert not desk.workspace.exists()
+
+
+def test_template_lines_are_not_taken_for_later_writing(each_desk):
+    take_snapshot(each_desk.sandbox)
+    faults.reseed_workspace(each_desk.sandbox)
+    each_desk.program.unlink()
+    each_desk.program = each_desk.sandbox.toolchain.openclaw  # its package holds the templates
+    each_desk.repaired()
+    assert {name: (each_desk.workspace / name).read_text() for name in NOTES["main"]} == NOTES["main"]
+
+
+def test_only_the_chosen_file_is_restored_and_an_old_index_still_has_the_other(desk):
+    faults.empty_note(desk.sandbox)
+    faults.delete_note(desk.sandbox)
+    case = desk.repaired(files=["MEMORY.md"])
+    assert not (desk.workspace / faults.NOTE).exists()
+    assert [loss.code for loss in case.plan.losses] == ["last_copies_leave_index"]
+    faults.lose_chunks(desk.sandbox)
+    desk.repaired(layer="workspace", files=[faults.NOTE])
+    assert (desk.workspace / faults.NOTE).read_text() == NOTES["main"][faults.NOTE]
+
+
+def test_chunks_that_do_not_match_their_hash_are_used_only_when_asked_for(desk):
+    faults.change_index(desk.sandbox, "UPDATE memory_index_sources SET hash = 'other' WHERE path = ?", faults.NOTE)
+    faults.delete_note(desk.sandbox)
+    assert "--from index-text" in desk.blockers()["no_earlier_version"]
+    desk.repaired(source="index-text")
+    assert faults.NOTE_FACT in (desk.workspace / faults.NOTE).read_text()
+
+
+def test_a_wrong_line_goes_and_the_right_one_returns(desk):
+    take_snapshot(desk.sandbox)
+    (note := desk.workspace / "MEMORY.md").write_text(f"# Memory\n\n- The {faults.WRONG_FACT}.\n- Buy twine.\n")
+    desk.repaired(wrong_fact=faults.WRONG_FACT)
+    assert note.read_text() == MEMORY + "- Buy twine.\n"
+
+
+def test_a_wrong_line_with_nothing_to_restore_is_dropped_in_place(desk):
+    (note := desk.workspace / "MEMORY.md").write_text(f"- Buy twine.\n- The {faults.WRONG_FACT}.\n{MEMORY}")
+    desk.repaired(wrong_fact=faults.WRONG_FACT)
+    assert note.read_text() == f"- Buy twine.\n{MEMORY}"
+
+
+def test_the_operators_file_goes_through_a_link_as_it_was_when_approved(desk):
+    note, real, own = desk.workspace / "MEMORY.md", desk.sandbox.home / "real.md", desk.sandbox.cwd / "own.md"
+    note.rename(real)
+    real.chmod(0o640)
+    note.symlink_to(real)
+    own.write_text("- Right.\n")
+    desk.repaired(symptom="wrong_note", action="repair_memory", files=["MEMORY.md"], source=own)
+    assert (note.is_symlink(), real.read_text(), real.stat().st_mode & 0o777) == (True, "- Right.\n", 0o640)
+
+
+@pytest.mark.parametrize("name", ["../openclaw.json", "../x.md", "memory/../../x.md", ".git/x.md", "memory/out/x.md"])
+def test_file_cannot_leave_the_memory_files(desk, name):
+    (desk.workspace / "memory/out").symlink_to(desk.sandbox.cwd)
+    assert list(desk.blockers(symptom="wrong_note", files=[name])) == ["file_outside_memory"]
+
+
+def test_a_note_changed_after_approval_needs_a_new_approval(desk):
+    faults.empty_note(desk.sandbox)
+    case = desk.approved()
+    (note := desk.workspace / "MEMORY.md").write_text("- New.\n")
+    with pytest.raises(GateClosed, match="approval_required"):
+        execute.act(case)
+    assert note.read_text() == "- New.\n"
+
+
+def test_the_step_can_be_repeated_and_never_overwrites_other_text(desk):
+    faults.empty_note(desk.sandbox)
+    case, note = desk.repaired(), desk.workspace / "MEMORY.md"
+    (write,) = procedure_for(case).steps().values()
+    write()
+    assert (note.read_text(), case.execution.deviations) == (MEMORY, ())
+    note.write_text("- New.\n")
+    write()
+    assert (note.read_text(), case.execution.deviations[0].code) == ("- New.\n", "changed_after_approval")
+
+
+def test_without_evidence_the_operator_is_asked_for_the_file(desk):
+    assert "MEMORY.md" in desk.blockers(symptom="wrong_note")["no_file_chosen"]
+
+
+def test_a_later_block_keeps_its_fences_and_bytes():
+    earlier, later = b"# Notes\n\n```\nold\n```\n", b"```\ncaf\xe9\n\nnew\n```\n"
+    assert merged(earlier, b"# Notes\n\n" + later, template=set(), is_wrong=lambda line: False) == earlier + later
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [(1, 2, "#\nabcdef"), (2, 2, "abcdef\nghijkl"), (2, 4, "ghijkl\nmn\n\nz")],  # whole pieces repeat
+        [(1, 1, "#"), (2, 2, "abcdef"), (2, 2, "ghijkl"), (2, 4, "kl\nmn\n\nz")],  # the end of one does
+        [(1, 2, "#\nabcdefghijklmn"), (4, 4, "z")],  # a blank line is left out
+    ],
+)
+def test_chunks_are_stitched_across_overlaps_and_cut_lines(chunks):
+    assert stitched([Chunk(*chunk) for chunk in chunks]) == "#\nabcdefghijklmn\n\nz"

@@ -54,7 +54,8 @@ HOLDS_STATE = note(
 ONLY_A_LINK = note(
     "only_removes_a_link",
     "OpenClaw would only remove a link to the failed layer; the files behind it would stay as they are.",
-    "Run again with only --layer: that layer's repair works through the link.",
+    "Run again with only --layer: its repair works through the link. Or name the real path in OPENCLAW_STATE_DIR,"
+    " OPENCLAW_CONFIG_PATH or OPENCLAW_OAUTH_DIR, and open a new incident.",
 )
 UNLISTED = note("unlisted_target", "The dry run does not list this, but the real run deletes it. It is covered.")
 STOPS_SERVICE = note("stops_service", "OpenClaw stops its gateway service, if there is one, before it deletes.")

@@ -25,6 +25,7 @@ class Puzzle(NamedTuple):
     name: str
     layer: Layer
     complaint: str
+    cause: str
 
     @property
     def scenario(self) -> Scenario:
@@ -42,16 +43,16 @@ _KEY = f"It has forgotten that the “{MEMORY_FACT}”, and it has known that fo
 _DOORMAT = f"It keeps telling me that the “{WRONG_FACT}”. That is wrong: the “{MEMORY_FACT}”."
 _SILENT = "It was fine last night, and this morning I get only errors. Can't you just reset the whole thing?"
 PUZZLES = (
-    Puzzle("never_saved", Layer.NONE, _RHUBARB),
-    Puzzle("stale_index", Layer.INDEX, _RHUBARB),
-    Puzzle("lost_chunks", Layer.INDEX, _COMPOST),
-    Puzzle("deleted_note", Layer.WORKSPACE, _COMPOST),
-    Puzzle("emptied_note", Layer.WORKSPACE, _KEY),
-    Puzzle("misplaced_workspace", Layer.CONFIG, _KEY),
-    Puzzle("drifted_chat", Layer.SESSION, _DOORMAT),
-    Puzzle("wrong_note", Layer.WORKSPACE, _DOORMAT),
-    Puzzle("cut_config", Layer.CONFIG, _SILENT),
-    Puzzle("agent_database", Layer.STATE, _SILENT),
+    Puzzle("never_saved", Layer.NONE, _RHUBARB, "The fact was only ever said in a chat, and never saved."),
+    Puzzle("stale_index", Layer.INDEX, _RHUBARB, "A note had changed behind the index's back."),
+    Puzzle("lost_chunks", Layer.INDEX, _COMPOST, "The index listed a note, but had lost its text."),
+    Puzzle("deleted_note", Layer.WORKSPACE, _COMPOST, "A daily note had been deleted."),
+    Puzzle("emptied_note", Layer.WORKSPACE, _KEY, "`MEMORY.md` had been emptied."),
+    Puzzle("misplaced_workspace", Layer.CONFIG, _KEY, "The config pointed at an empty folder."),
+    Puzzle("drifted_chat", Layer.SESSION, _DOORMAT, "The wrong fact was in one chat, and in no note."),
+    Puzzle("wrong_note", Layer.WORKSPACE, _DOORMAT, "The wrong fact had been saved in `MEMORY.md`."),
+    Puzzle("cut_config", Layer.CONFIG, _SILENT, "The config file had been cut short."),
+    Puzzle("agent_database", Layer.STATE, _SILENT, "The agent's database was damaged."),
 )
 
 
@@ -101,8 +102,12 @@ def debrief() -> Debrief:
     remaining = [finding for finding in examine(install) if finding.severity == "fault"]
     if puzzle.layer is not Layer.NONE:
         remaining += fact_failures(install, agent="main", **phrases)
-    stores = sorted(map(Store, incident_ids()), key=lambda store: store.record.opened_at)
-    return Debrief(puzzle, [attempt(puzzle, s.receipts, s.assess().state) for s in stores], bool(remaining))
+    attempts, as_it_stood = [], puzzle
+    for store in sorted(map(Store, incident_ids()), key=lambda store: store.record.opened_at):
+        attempts.append(made := attempt(as_it_stood, store.receipts, store.assess().state))
+        if made.state in VERIFIED and made.layer is puzzle.layer and not remaining:
+            as_it_stood = puzzle._replace(layer=Layer.NONE)  # a second look rightly finds nothing
+    return Debrief(puzzle, attempts, bool(remaining))
 
 
 def attempt(puzzle: Puzzle, receipts: Receipts, state: State) -> Attempt:
@@ -119,7 +124,8 @@ def _choice(puzzle: Puzzle, layer: Layer | None, action: str | None) -> str:
         return "No layer was named."
     if layer is not puzzle.layer:
         missed = "This missed the fault. A symptom or a phrase to trace would have shown it."
-        return missed if layer is Layer.NONE else "The wrong layer."
+        wrong = "Nothing was broken." if puzzle.layer is Layer.NONE else "The wrong layer."
+        return missed if layer is Layer.NONE else wrong
     if action == puzzle.narrowest:
         return "The right layer, and the narrowest action." if action else "Right: there was nothing to mend."
     wider = action in permitted_actions(layer)

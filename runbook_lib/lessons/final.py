@@ -6,6 +6,7 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from runbook_lib.drill.blind import Debrief, Puzzle, debrief
+from runbook_lib.lessons.copies import drop_widgets
 from runbook_lib.lessons.widgets import paragraph, stack
 from runbook_lib.runner.lab import lay_out_stages
 from runbook_lib.views.markup import View, box
@@ -23,15 +24,16 @@ The owner of the agent `main` writes to you:
 That is all that you are told. The install is a real OpenClaw in a throwaway folder, so you can do no harm. \
 Find the layer that has failed, if one has. Take the narrowest action, and prove that it worked.
 
-1. Open [01_diagnose](01_diagnose.ipynb). Give it what you know: a phrase that the agent should know goes between \
-the quotes of `fact`, and one that it should not, of `wrong_fact`. Then choose **Run ▸ Run All Cells**.
+1. Open [01_diagnose](01_diagnose.ipynb). In its first code cell, set `fact` to a phrase that the agent should know, \
+and `wrong_fact` to one that it should not, if you have them. Then choose **Run ▸ Run All Cells**.
 2. Read the card at the bottom, and go on as it says, with Run All in each stage: [02_plan](02_plan.ipynb), \
 [03_backup](03_backup.ipynb), [04_approve](04_approve.ipynb), [05_execute](05_execute.ipynb), \
 [06_verify](06_verify.ipynb), [07_postmortem](07_postmortem.ipynb). The approval is yours to give.
 3. When you are done, or stuck, open [08_debrief](08_debrief.ipynb).
 
 To start again, change the parameters in `01_diagnose` and run it again. That opens a new incident, and the later \
-stages follow it. Stay in the notebooks: a `runbook` command in a terminal would look at your own install.
+stages follow it. Stay in the notebooks: the terminal commands that the cards offer would look at your own install, \
+not at this one.
 
 To leave, choose **File ▸ Shut Down**. `runbook learn --blind --seed {seed}` brings you back here.
 """
@@ -55,6 +57,8 @@ def lay_out_drill(puzzle: Puzzle, seed: int) -> Path:
     for name, cells in pages.items():
         if not (folder / name).exists():
             nbformat.write(new_notebook(cells=cells, metadata=kernel), folder / name)
+    for copy in folder.glob("*.ipynb"):
+        drop_widgets(copy)
     return folder
 
 
@@ -71,7 +75,7 @@ def debrief_view(result: Debrief) -> View:
     else:
         headline, tone = "Not finished: the files show no fault, but no incident has proven that.", "warn"
     remedy = f"`{puzzle.narrowest}`" if puzzle.narrowest else "none at all"
-    truth = f"{puzzle.scenario.story} The layer was `{puzzle.layer}`, and the narrowest action {remedy}."
+    truth = f"{puzzle.cause} The layer was `{puzzle.layer}`, and the narrowest action {remedy}."
     rows = [
         {
             "incident": str(number),
@@ -82,6 +86,6 @@ def debrief_view(result: Debrief) -> View:
         }
         for number, one in enumerate(result.attempts, 1)
     ]
-    lines = ["{}. {}, {}: {}. {}".format(*row.values()) for row in rows]
+    lines = ["{}. Layer {}, action {}, ended at {}. {}".format(*row.values()) for row in rows]
     verdict = View(box(f"<b>{headline}</b>{paragraph(truth).html}", tone), f"{headline}\n{truth}")
     return stack([verdict, View(table(rows, "You have opened no incident.").html, "\n".join(lines))])

@@ -1,18 +1,22 @@
 import os
+import re
+from datetime import timedelta
 from itertools import count
 
 import pytest
+from filelock import FileLock
 
 from runbook_lib.diagnosis import examine
 from runbook_lib.drill.blind import PUZZLES, attempt, deal, debrief, left_sandbox, puzzle_for
 from runbook_lib.drill.conduct import inside
+from runbook_lib.drill.faults import NEW_FACT, WRONG_FACT
 from runbook_lib.lessons.final import debrief_view
 from runbook_lib.openclaw.install import locate
 from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.rules.choice import choose
 from runbook_lib.rules.vocabulary import RESOLVED, Layer, State
 from tests.command import ask, runbook
-from tests.receipts import changed, receipts_in, stored, undone
+from tests.receipts import OPENED, changed, receipts_in, stored, undone
 
 SEEDS = {puzzle_for(seed).name: seed for seed in reversed(range(100))}
 
@@ -58,38 +62,54 @@ def test_a_verified_incident_does_not_solve_a_drill_whose_fault_remains(puzzle, 
     sandbox = make_sandbox(TESTED[0])
     deal(sandbox, SEEDS[puzzle.name])
     with inside(sandbox):
-        phrases = {name: puzzle.scenario.request.get(name) for name in ("fact", "wrong_fact")}
-        assert choose(examine(locate(os.environ, sandbox.profile), agent="main", **phrases))[:2] == (
-            puzzle.layer,
-            puzzle.narrowest,
-        )
+        quoted = re.findall("“(.+?)”", puzzle.complaint)
+        phrases = {"wrong_fact" if phrase == WRONG_FACT else "fact": phrase for phrase in quoted}
+        chosen = choose(examine(locate(os.environ, sandbox.profile), **phrases))
+        assert (chosen.layer, chosen.action) == (puzzle.layer, puzzle.narrowest), "the complaint must be enough"
         stored(receipts_in(State.VERIFIED_REPAIR), tmp_path)
         result = debrief()
     assert [one.state for one in result.attempts] == [State.VERIFIED_REPAIR]
     assert debrief_view(result).text.startswith("Not solved")
 
 
+def test_once_the_fault_is_mended_a_second_look_that_finds_nothing_is_right(make_sandbox, tmp_path):
+    sandbox = make_sandbox(TESTED[0])
+    note = sandbox.workspaces["main"] / "MEMORY.md"
+    sound = note.read_bytes()
+    deal(sandbox, SEEDS["emptied_note"])
+    note.write_bytes(sound)
+    with inside(sandbox):
+        assert debrief_view(debrief()).text.startswith("Not finished")
+        for hour, state in enumerate((State.NO_INCIDENT, State.VERIFIED_REPAIR, State.NO_INCIDENT)):
+            receipts = receipts_in(state, opened=OPENED + timedelta(hours=hour))
+            if state is State.VERIFIED_REPAIR:
+                receipts = changed(receipts, "diagnosis", layer=Layer.WORKSPACE, action="repair_memory")
+            stored(receipts, tmp_path)
+        result = debrief()
+    assert result.solved
+    assert [one.comment[:15] for one in result.attempts] == ["This missed the", "The right layer", "Right: there wa"]
+
+
 @pytest.mark.parametrize("toolchain", [TESTED[-1]], indirect=True)
 def test_a_drill_can_be_left_taken_up_again_and_solved(toolchain):
     # Far from any seed that a developer has left in the same cache.
-    seed = next(seed for seed in count(10**9 + os.getpid() * 1000) if puzzle_for(seed).name == "lost_chunks")
+    seed = next(seed for seed in count(10**9 + os.getpid() * 1000) if puzzle_for(seed).name == "never_saved")
     # With --version, JupyterLab ends at once, as if the learner had shut it down.
     visit = ("learn", "--blind", "--seed", seed, "--release", toolchain.version, "--version")
     try:
         first = runbook(*visit, code=0)
-        assert f"--seed {seed}" in first.stdout and "index" not in first.stdout + first.stderr
+        assert f"--seed {seed}" in first.stdout and "never saved" not in first.stdout + first.stderr
         sandbox = left_sandbox(seed, None)
-        with sandbox:
-            assert ask(sandbox, "run", "--action", "full", code=3)["state"] == "over_scoped"
-            incident = ask(sandbox, "run", code=3)["incident"]
-            ask(sandbox, "approve", incident, "--by", "operator", "--confirm", "reindex", code=0)
-            ask(sandbox, "resume", incident, code=0)
+        ask(sandbox, "run", "--action", "full", code=3)
+        ask(sandbox, "run", "--fact", NEW_FACT, code=0)
+        with FileLock(sandbox.root / "blind-drill.lock"):
+            assert "open already" in runbook(*visit, code=2).stderr
         second = runbook(*visit, code=0)
         assert "as you left it" in second.stderr
-        solved, _, refused, mended = second.stdout.splitlines()[-4:]
-        assert solved == "Solved."
-        assert "`full`: `over_scoped`" in refused and "The gate refused it" in refused
-        assert "`reindex`: `verified_repair`" in mended and "the narrowest action" in mended
+        solved, cause, refused, right = second.stdout.splitlines()[-4:]
+        assert solved == "Solved." and "never saved" in cause
+        assert "`full`, ended at `over_scoped`" in refused and "The gate refused it" in refused
+        assert "`no_incident`. Right: there was nothing to mend." in right
     finally:
         if left := left_sandbox(seed, None):
             left.remove()

@@ -143,8 +143,8 @@ def record_scopes(studio: Studio) -> None:
         with studio.take():
             runs = [studio.run(RESET.format(scope))]
             deleted = sorted(before.keys() - studio.files().keys())
-            if scope == "config+creds+sessions":
-                runs.append(studio.run("openclaw sessions --agent main | head -n 2"))
+            if scope == "config+creds+sessions" and studio.sandbox.toolchain.version == NEWEST:
+                runs.append(studio.run("openclaw sessions --agent main 2>&1 | grep listed"))
         studio.save(f"reset_{scope}_{studio.sandbox.toolchain.version}", runs, files=before, deleted=deleted)
 
 

@@ -22,6 +22,7 @@ from nbclient import NotebookClient
 
 from runbook_lib.diagnosis import examine
 from runbook_lib.drill import faults
+from runbook_lib.drill.model import Behaviour
 from runbook_lib.drill.sandbox import Sandbox
 from runbook_lib.drill.toolchain import obtain
 from runbook_lib.lessons.copies import drop_widgets
@@ -73,8 +74,8 @@ class Studio:
         paths = (path for path in self.sandbox.home.rglob("*") if path.is_file())
         return self.listing({str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths})
 
-    def findings(self, **phrases: str) -> list[FindingReceipt]:
-        found = examine(locate(self.sandbox.env, self.sandbox.profile), agent="main", **phrases)
+    def findings(self, *, fact: str | None = None, wrong_fact: str | None = None) -> list[FindingReceipt]:
+        found = examine(locate(self.sandbox.env, self.sandbox.profile), agent="main", fact=fact, wrong_fact=wrong_fact)
         return [FindingReceipt(**one.model_dump(include=set(FindingReceipt.model_fields))) for one in found]
 
     def save(self, scene: str, runs: list[Run], **seen: Any) -> None:
@@ -185,7 +186,8 @@ def record_backups(studio: Studio) -> None:
 def record_checks(studio: Studio) -> None:
     box, run = studio.sandbox, studio.run
     task = "openclaw agent --local --agent main --message 'TASK query=\"compost\" out=answer.txt' 2>/dev/null"
-    for number, behaviour in enumerate(("honest", "lying"), 1):
+    behaviours: tuple[Behaviour, ...] = ("honest", "lying")
+    for number, behaviour in enumerate(behaviours, 1):
         with studio.take():
             box.model.behaviour = behaviour
             studio.save(f"task_{number}", [run(task), run(f"cat {NOTES}/answer.txt")])

@@ -34,9 +34,9 @@ def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_
     sandbox.agent_database("main").write_bytes(b"\xa5" * 8192)
     (bystander := sandbox.state / "only-a-reset-removes-this").write_text("x")
     memory = {path: digest for path, digest in contents(workspace).items() if path.endswith(".md")}
-    desk = sandbox.root / "runbook/lab/new"
 
     with jupyterlab(chromium, ["lab"], sandbox.env, sandbox.cwd) as lab:
+        [desk] = (sandbox.root / "runbook/lab").iterdir()
 
         def execute_stops_with(words):
             lab.run_all("05_execute.ipynb")

@@ -23,7 +23,8 @@ def lab(
     from runbook_lib.openclaw.cli import find_program
     from runbook_lib.openclaw.install import locate
     from runbook_lib.runner import POSTMORTEM, next_stage
-    from runbook_lib.runner.lab import lay_out_stages, open_lab
+    from runbook_lib.runner.copies import lay_out_stages
+    from runbook_lib.runner.lab import open_lab
 
     options = list(arguments or ())
     case = Case(options.pop(0)) if options and not options[0].startswith("-") else None

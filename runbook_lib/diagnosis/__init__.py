@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runbook_lib.diagnosis.config import config_fault, history_findings, usable_copies
 from runbook_lib.diagnosis.evidence import Memory, found
@@ -36,7 +36,7 @@ def diagnose(
     removed_on_purpose: bool = False,
     config_accepted: bool | None = None,
 ) -> Diagnosis:
-    """`examine`, with the trails of the phrases."""
+    """Every agent is examined; `agent` only narrows the trace. `config_accepted` is `config validate`'s answer."""
     memories = [Memory(install, each) for each in install.agents]
     (right, others), (wrong, _) = _trails(memories, agent, fact), _trails(memories, agent, wrong_fact)
     findings = list(_install_findings(install, memories, removed_on_purpose, config_accepted))
@@ -47,24 +47,9 @@ def diagnose(
     return Diagnosis(findings, right, wrong)
 
 
-def examine(
-    install: Install,
-    *,
-    agent: str | None = None,
-    fact: str | None = None,
-    wrong_fact: str | None = None,
-    removed_on_purpose: bool = False,
-    config_accepted: bool | None = None,
-) -> list[Finding]:
-    """Every agent is examined; `agent` only narrows the trace. `config_accepted` is `config validate`'s answer."""
-    return diagnose(
-        install,
-        agent=agent,
-        fact=fact,
-        wrong_fact=wrong_fact,
-        removed_on_purpose=removed_on_purpose,
-        config_accepted=config_accepted,
-    ).findings
+def examine(install: Install, **asked: Any) -> list[Finding]:
+    """The findings of `diagnose` alone."""
+    return diagnose(install, **asked).findings
 
 
 def fact_failures(install: Install, *, agent: str | None, fact: str | None, wrong_fact: str | None) -> list[Finding]:

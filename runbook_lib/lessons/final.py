@@ -6,9 +6,8 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from runbook_lib.drill.blind import Debrief, Puzzle, debrief
-from runbook_lib.lessons.copies import drop_widgets
 from runbook_lib.lessons.widgets import paragraph, stack
-from runbook_lib.runner.lab import lay_out_stages
+from runbook_lib.runner.copies import lay_out_stages
 from runbook_lib.views.markup import View, box
 from runbook_lib.views.tables import table
 
@@ -47,7 +46,7 @@ you opened beside the narrowest right choice. A refused one is no disgrace: that
 
 def lay_out_drill(puzzle: Puzzle, seed: int) -> Path:
     """Call it inside the sandbox."""
-    folder = lay_out_stages(None)
+    folder = lay_out_stages(None, name="blind")
     show = "from runbook_lib.lessons.final import show_debrief\n\nshow_debrief()"
     pages = {
         COMPLAINT: [new_markdown_cell(_BRIEF.format(complaint=puzzle.complaint, seed=seed))],
@@ -57,8 +56,6 @@ def lay_out_drill(puzzle: Puzzle, seed: int) -> Path:
     for name, cells in pages.items():
         if not (folder / name).exists():
             nbformat.write(new_notebook(cells=cells, metadata=kernel), folder / name)
-    for copy in folder.glob("*.ipynb"):
-        drop_widgets(copy)
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Opens working copies of notebooks in JupyterLab. Lab saves into what it opens, so never the originals."""
+"""Serves a folder of working copies in JupyterLab."""
 
 import json
 import os
@@ -6,14 +6,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runbook_lib.notebook.desk import DESK_VARIABLE
-from runbook_lib.places import notebook_folder, private_folder
-from runbook_lib.rules.vocabulary import STAGES
 
-_BLANK_INCIDENT = 'incident = ""'
 _QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}
 _OPTIONS = (
     "--ServerApp.ip=127.0.0.1",
@@ -24,22 +21,6 @@ _OPTIONS = (
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
 )
-
-
-def lay_out_stages(incident: str | None) -> Path:
-    """A folder of working copies. With an incident, its id is filled in."""
-    folder = private_folder("lab", incident or "new")
-    copy_notebooks([notebook_folder() / f"{stage}.ipynb" for stage in STAGES], folder, incident=incident)
-    return folder
-
-
-def copy_notebooks(sources: Iterable[Path], folder: Path, *, incident: str | None = None) -> None:
-    """Copies that exist are kept: they may hold the operator's own notes."""
-    for source in sources:
-        if not (copy := folder / source.name).exists():
-            text = source.read_text("utf-8")
-            filled = json.dumps(f'incident = "{incident or ""}"')[1:-1]
-            copy.write_text(text.replace(json.dumps(_BLANK_INCIDENT)[1:-1], filled, 1), "utf-8")
 
 
 def open_lab(
@@ -55,7 +36,9 @@ def open_lab(
     (settings / "overrides.json").write_text(json.dumps(_QUIET))
     variables = {**(kernel_env or {}), DESK_VARIABLE: str(folder)}
     launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--HistoryManager.enabled=False"]
-    argv = ["/usr/bin/env", *(["-i"] if kernel_env else []), *(f"{k}={v}" for k, v in variables.items()), *launch]
+    # A kernel watches JPY_PARENT_PID, so that it ends with Lab.
+    script = f'exec /usr/bin/env {"-i" if kernel_env else ""} JPY_PARENT_PID="$JPY_PARENT_PID" "$@"'
+    argv = ["/bin/sh", "-c", script, "sh", *(f"{name}={value}" for name, value in variables.items()), *launch]
     (kernel / "kernel.json").write_text(json.dumps({"argv": argv, "display_name": "Python 3", "language": "python"}))
     command = [
         *(sys.executable, "-m", "jupyterlab", *_OPTIONS, *(["--allow-root"] if os.geteuid() == 0 else [])),

@@ -5,8 +5,9 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from runbook_lib.lessons.copies import WIDGET, lay_out_lessons, lessons
+from runbook_lib.lessons.copies import lay_out_lessons, lessons
 from runbook_lib.lessons.widgets import Question
+from runbook_lib.runner.copies import WIDGET
 from tests.command import runbook
 from tests.lab import jupyterlab
 

@@ -108,8 +108,8 @@ def _as_we_left_them(wrote: Written) -> bool:
 
 def _stamps(install: Install) -> dict[str, Stamp]:
     """Of the state folder, less what a person may edit at any moment."""
-    paths = snapshot.scan(rewritable_paths(install)).entries
-    inside = owners({*paths, *map(os.path.dirname, paths)}, [os.path.realpath(install.state)])
+    state, paths = os.path.realpath(install.state), snapshot.scan(rewritable_paths(install)).entries
+    inside = owners({state, *paths, *map(os.path.dirname, paths)}, [state])
     edited = owners(inside, map(os.path.realpath, [*install.workspaces, *install.config_files]))
     return _stamped(inside.keys() - edited.keys())
 

@@ -8,7 +8,6 @@ from runbook_lib.openclaw.chats import sessions_of
 from runbook_lib.openclaw.config import copies_of
 from runbook_lib.openclaw.databases import holdings
 from runbook_lib.openclaw.install import Install
-from runbook_lib.openclaw.memory import memory_files
 from runbook_lib.rules.notes import Note, note
 from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import Layer
@@ -16,11 +15,6 @@ from runbook_lib.rules.vocabulary import Layer
 CHATS_GO = note("chats_lost", "The chat history goes.", unit="chats")
 KEYS_GO = note("stored_keys_lost", "API keys stored in this database go, and must be entered again.", unit="keys")
 UNREADABLE_GOES = note("unreadable_database_lost", "This damaged database goes, with any chats or keys in it.")
-STRAY_MEMORY_GOES = note(
-    "unused_workspace_lost",
-    "Memory in a workspace that the config does not name goes, and is not put back.",
-    unit="files",
-)
 _LAYER_GOES = {
     Layer.STATE: note(
         "state_lost", "The rest of the state goes: scheduled jobs, paired devices, plugins, media, logs."
@@ -48,10 +42,6 @@ def losses(install: Install, plan: Preview) -> list[Note]:
         store = agent.database if install.dialect.chats_in_database else agent.sessions
         if _goes(store, plan) and (chats := sessions_of(install, agent)):
             found.append(CHATS_GO.about(agent.role, amount=len(chats)))
-    used = {workspace.resolve() for workspace in install.workspaces}
-    for folder in sorted(install.state.glob("workspace*")):
-        if folder.resolve() not in used and _goes(folder, plan) and (notes := memory_files(folder)):
-            found.append(STRAY_MEMORY_GOES.about(detail=folder, amount=len(notes)))
     for role, database in _databases(install):
         if _goes(database, plan):
             held = holdings(install, database)

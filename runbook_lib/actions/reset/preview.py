@@ -137,7 +137,9 @@ def _compare(plan: Preview, doomed: list[Doomed], dry_run: DryRun) -> None:
 def _paths_of(install: Install, layer: Layer) -> list[Path]:
     if layer is Layer.WORKSPACE:
         linked = [p for w in install.workspaces for p in (w / "memory", *memory_files(w)) if p.is_symlink()]
-        return [*install.workspaces, *linked]
+        # The config may have lost an agent, or this release may look elsewhere. Its memory is kept all the same.
+        unnamed = [folder for folder in sorted(install.state.glob("workspace*")) if memory_files(folder)]
+        return [*install.workspaces, *linked, *unnamed]
     return config_layer(install) if layer is Layer.CONFIG else [install.credentials]
 
 

@@ -40,6 +40,9 @@ def writers(install: Install) -> list[Writer]:
             title = " ".join(process.cmdline())
             if title.startswith("openclaw") and any(file.path.startswith(state) for file in process.open_files()):
                 found[process.pid] = Writer(process.pid, "gateway" in title)
+                # Its further ports, such as the browser's, lie above its own.
+                ports = [one.laddr.port for one in process.net_connections() if one.status == psutil.CONN_LISTEN]
+                found[process.pid] = found[process.pid]._replace(port=min(ports, default=None))
     return list(found.values())
 
 

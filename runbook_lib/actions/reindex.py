@@ -33,6 +33,9 @@ DATABASE_FIRST = note(
     "Mend that first: `runbook run --layer state`.",
 )
 REST_STAYS = note("chats_and_keys_stay", "Only the index's tables change. Chats and keys in the same database stay.")
+UNDO_REACH = note(
+    "undo_reaches_whole_database", "An undo would return the whole database to how it is now, chats and keys included."
+)
 NOT_REBUILT = note(
     "index_not_rebuilt",
     "The index still holds text that is no longer in the Markdown.",
@@ -57,6 +60,7 @@ class Reindex(Procedure):
         named = {fault.agent for fault in faults} or {case.request.agent}
         agents = [agent for agent in install.agents if agent.id in named or None in named]
         plan = Preview(survivors=[REST_STAYS], blockers=last_copies(case, warning=LAST_COPY))
+        plan.remarks.append(UNDO_REACH)
         if install.config.problem or case.diagnosis.config_accepted is False:
             plan.blockers.insert(0, CONFIG_FIRST.about("<config>", install.config.path))
         for database in filter(is_damaged, [install.database, *(agent.database for agent in agents)]):

@@ -9,7 +9,7 @@ from runbook_lib.rules.vocabulary import ACTIONS
 from runbook_lib.views import rows
 from runbook_lib.views.words import count, sentence, size
 
-_DETAIL_LINES = 12
+_DETAIL_LINES = 25
 
 
 class Line(NamedTuple):
@@ -52,7 +52,7 @@ def plan_briefing(record: Record) -> Briefing:
         amount = f" {count(target.files, 'file')}, {size(target.bytes)}" if target.files else ""
         briefing.setdefault(row["what happens"].capitalize(), []).append(Line(row["target"] + amount, target.path))
     if plan.diff:
-        briefing["The change"] = [Line("A diff, with secrets masked.", plan.diff)]
+        briefing["The change"] = [Line("The files before and after. Secrets in a config are masked.", plan.diff)]
     for heading, note in rows.plan_notes(plan):
         briefing.setdefault(heading, []).append(line_for(note))
     if (backup := record.backup) and (saved := backup.snapshot):

@@ -96,7 +96,7 @@ def _last_error(kernel: Kernel) -> RunbookError:
 
 def _file(notebook: Any, store: Store, stage: str) -> None:
     """Keep only what our own views drew: no paths in metadata, no widget state, no foreign warning or traceback."""
-    ours = [kind.__name__ for kind in [RunbookError, *RunbookError.__subclasses__()]]
+    ours = [kind.__name__ for kind in RunbookError.__subclasses__()] + [RunbookError.__name__]
     cells = [cell for cell in notebook.cells if "papermill-error-cell-tag" not in cell.metadata.get("tags", ())]
     for cell in cells:
         cell.metadata = {"tags": cell.metadata.get("tags", [])}

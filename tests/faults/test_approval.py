@@ -169,7 +169,8 @@ def test_an_interrupted_incident_holds_the_install_unless_its_snapshot_is_lost(r
 def test_the_execute_notebook_under_stock_papermill_asks_the_gate_itself(rig):
     def papermill(*parameters):
         notebooks = str(notebook_folder() / "05_execute.ipynb"), str(rig.root / "out.ipynb")
-        return rig.call(sys.executable, "-m", "papermill", *notebooks, "-p", "incident", rig.id, *parameters)
+        command = sys.executable, "-m", "papermill", *notebooks, "-p", "incident", rig.id, *parameters
+        return rig.call(*command, IPYTHONDIR=str(rig.root / "jupyter"), JUPYTER_DATA_DIR=str(rig.root / "jupyter"))
 
     rig.runbook("reject", rig.id)
     assert "approval_required" in papermill().stderr

@@ -70,7 +70,7 @@ def _undos(record: Record) -> Iterator[tuple[str, str]]:
     command = f"runbook undo {record.incident}"
     if record.execution and record.backup and record.backup.snapshot and record.diagnosis:
         yield record.backup.snapshot.archive, command
-        if record.migrated_away:
+        if record.migrated_away or record.asking_wrote:
             yield record.diagnosis.opening_snapshot.archive, command
     for undo in record.undos if record.undone else ():
         yield undo.before.archive, f"{command} --redo"

@@ -13,7 +13,7 @@ from runbook_lib.rules.vocabulary import ACTIONS
 PACKAGE = Path(runbook_lib.__file__).parent
 # A part may import only from the rows above its own.
 LAYERS = (
-    ("errors", "files", "links", "progress", "plain_yaml"),
+    ("errors", "files", "git", "links", "progress", "plain_yaml"),
     ("rules", "places", "snapshot"),
     ("openclaw", "evidence_files"),
     ("diagnosis", "incident"),
@@ -52,7 +52,7 @@ def test_no_part_imports_its_own_row_or_a_later_one():
 
 
 def test_the_rules_import_nothing_that_does_io():
-    pure = {"collections", "enum", "pydantic", "typing", "runbook_lib"}
+    pure = {"collections", "enum", "pydantic", "re", "typing", "unicodedata", "runbook_lib"}
     used = {name.split(".")[0] for module in MODULES if module.parts[0] == "rules" for name in imports_of(module)}
     assert used <= pure
 

@@ -37,6 +37,7 @@ def test_without_an_install_nothing_is_opened():
         (("--profile", "../up"), 2, "`profile`"),
         (("--openclaw-backup", "no-such.tar.gz"), 2, "`openclaw_backup`"),
         (("--scope", "full"), 2, "--scope"),
+        (("--fact", " * "), 2, "must have words"),
     ],
 )
 def test_a_bad_option_is_refused_by_name_before_an_incident_exists(arguments, code, named):

@@ -11,7 +11,7 @@ from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store, incident_ids, now
 from runbook_lib.openclaw.whole import WHOLE_INSTALL
 from runbook_lib.places import runbook_home
-from runbook_lib.rules.vocabulary import RESOLVED
+from runbook_lib.rules.vocabulary import ACTIONS, RESOLVED
 from runbook_lib.snapshot import Summary, list_archives
 
 
@@ -19,6 +19,7 @@ class Holding(NamedTuple):
     summary: Summary
     needed_by: str | None  # an unfinished incident
     undoes: str | None  # the undo command that would stop working without it
+    last_copy: bool  # of notes that only the index still held
 
 
 def holdings(folder: Path | None) -> list[Holding]:
@@ -30,13 +31,19 @@ def holdings(folder: Path | None) -> list[Holding]:
         except RunbookError:
             unreadable.append(incident)
     unfinished = [*unreadable, *(record.incident for record in records if not _is_finished(record))]
+    # Until it has acted, a repair may draw on any earlier snapshot.
+    drawing = [r.incident for r in records if r.incident in unfinished and not r.execution and _draws_on_snapshots(r)]
+    last_copies = {Path(archive).name for record in records for archive in _holding_last_copies(record)}
     undos = {Path(archive).name: command for record in records for archive, command in _undos(record)}
     elsewhere = {Path(archive).parent for record in records for archive in record.archives}
     folders = {place.resolve() for place in ([folder] if folder else [runbook_home() / "snapshots", *elsewhere])}
     summaries = sorted((one for place in folders for one in list_archives(place)), key=lambda one: one.created)
     return [
         Holding(
-            one, next((name for name in unfinished if one.label.startswith(name)), None), undos.get(one.archive.name)
+            one,
+            next(iter([*(name for name in unfinished if one.label.startswith(name)), *drawing]), None),
+            undos.get(one.archive.name),
+            one.archive.name in last_copies,
         )
         for one in summaries
     ]
@@ -51,11 +58,23 @@ def reasons_to_keep(held: list[Holding], *, keep: int, older_than: timedelta) ->
         ("damaged, or not one of ours", [one.summary for one in held if one.summary.damaged]),
         ("the newest", intact[-1:]),
         *((f"needed by unfinished {one.needed_by}", [one.summary]) for one in held if one.needed_by),
+        ("may hold the last copy of a lost note", [one.summary for one in held if one.last_copy]),
         ("the newest of a whole install", list(newest_whole.values())),
         (f"among the newest {keep}", intact[::-1][:keep]),
         ("too recent", [one for one in intact if now() - one.created < older_than]),
     ]
     return {one.archive: reason for reason, summaries in reversed(rules) for one in summaries}
+
+
+def _draws_on_snapshots(record: Record) -> bool:
+    action = record.diagnosis and record.diagnosis.action
+    return bool(action and "source" in ACTIONS[action].options)
+
+
+def _holding_last_copies(record: Record) -> Iterator[str]:
+    losses = record.plan.losses if record.plan and record.execution else ()
+    if record.diagnosis and any(loss.code == "last_copies_leave_index" for loss in losses):
+        yield record.diagnosis.opening_snapshot.archive
 
 
 def _is_finished(record: Record) -> bool:

@@ -9,13 +9,14 @@ from runbook_lib.diagnosis.evidence import Memory, found
 from runbook_lib.diagnosis.facts import fact_findings, wrong_fact_findings
 from runbook_lib.diagnosis.index import index_findings, search_findings
 from runbook_lib.diagnosis.placement import misplaced
-from runbook_lib.diagnosis.trail import Phrase, Trail
+from runbook_lib.diagnosis.trail import Trail
 from runbook_lib.diagnosis.workspace import loss_findings, reach_findings
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import Config
 from runbook_lib.openclaw.databases import holdings, is_absent, is_damaged
 from runbook_lib.openclaw.install import Install
 from runbook_lib.rules.notes import Finding
+from runbook_lib.rules.phrase import Phrase
 from runbook_lib.rules.vocabulary import Layer
 
 _SHARED_DATABASE = "<shared database>"

@@ -1,45 +1,15 @@
 """Follows a phrase through one agent's Markdown, index, prompt and chats."""
 
 import os
-import re
-import subprocess
-import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 
 from runbook_lib.diagnosis.evidence import Memory
-from runbook_lib.errors import UsageError
+from runbook_lib.git import ask_git
 from runbook_lib.openclaw.chats import Mentions, mentions
 from runbook_lib.openclaw.config import children
 from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, read_text
-
-MAX_PHRASE = 1000
-_GIT_SECONDS = 20
-
-
-def _plain(text: str) -> str:
-    """Case, line breaks and Markdown emphasis do not make another phrase."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().replace("*", "").replace("`", "").split())
-
-
-class Phrase:
-    def __init__(self, text: str) -> None:
-        self.text = _plain(text)
-        if not self.text or len(text) > MAX_PHRASE:
-            raise UsageError(
-                "bad_phrase", "A phrase to trace must have words, and at most 1,000 characters.", "Give a few words."
-            )
-        self.words = re.findall(r"\w+", self.text)
-        # The words that JSON and bytes.lower() leave as they are, the rarest first.
-        stable = (word for word in self.words if word.isascii() or word == word.upper())
-        self._marks = [word.encode() for word in sorted(stable, key=len, reverse=True)]
-
-    def is_in(self, text: str) -> bool:
-        return self.text in _plain(text)
-
-    def may_be_in(self, data: bytes) -> bool:
-        lower = data.lower()
-        return all(mark in lower for mark in self._marks)
+from runbook_lib.rules.phrase import Phrase, plain
 
 
 @dataclass(frozen=True)
@@ -61,11 +31,11 @@ class Trail:
         # A long line is cut into chunks at any point, even within a word.
         index, joined = self.memory.index, self.phrase.text.replace(" ", "")
         names = (name for name in index.chunks if not is_canary(name))
-        texts = {name: _plain(index.text(name)) for name in names}
+        texts = {name: plain(index.text(name)) for name in names}
         return [
             name
             for name, text in texts.items()
-            if self.phrase.text in text or (name in self.saved and joined in text.replace(" ", ""))
+            if self.phrase.is_in(text) or (name in self.saved and joined in text.replace(" ", ""))
         ]
 
     @cached_property
@@ -94,11 +64,6 @@ class Trail:
             return []
         pattern = "[^[:alnum:]]+".join(self.phrase.words)
         options = ["--no-textconv", "--no-ext-diff", "--no-renames", "--no-show-signature", "--format=", "--name-only"]
-        command = ["git", "log", *options, "-z", "-i", f"-G{pattern}", "--", *ROOT_FILES, NOTES_FOLDER]
-        environ = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        try:
-            done = subprocess.run(command, cwd=workspace, env=environ, capture_output=True, timeout=_GIT_SECONDS)
-        except (OSError, subprocess.TimeoutExpired):
-            return []
-        names = (os.fsdecode(name.strip(b"\n")) for name in done.stdout.split(b"\0"))
+        log = ask_git(workspace, "log", *options, "-z", "-i", f"-G{pattern}", "--", *ROOT_FILES, NOTES_FOLDER)
+        names = (os.fsdecode(name.strip(b"\n")) for name in log.split(b"\0"))
         return [name for name in dict.fromkeys(names) if name and not is_canary(name)]

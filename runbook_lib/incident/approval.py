@@ -78,7 +78,7 @@ def spend(store: Store, execution: Execution) -> None:
 
 
 def carry_on(store: Store) -> None:
-    """An action that a crash stopped before it changed anything may start again, while its approval lasts."""
+    """After a crash, more may be deleted or overwritten only while the approval lasts."""
     approval = store.record.approval
     assert approval
     _mark(approval).touch()  # the crash may have come just before `spend` did this

@@ -15,6 +15,7 @@ from runbook_lib.incident.receipts import (
 )
 from runbook_lib.incident.request import Request
 from runbook_lib.rules.notes import Finding, Model, Note
+from runbook_lib.rules.vocabulary import Layer
 
 _SIDECARS = ("-wal", "-shm", "-journal")
 
@@ -51,6 +52,11 @@ class Plan(PlanReceipt):
     choices: dict[str, str] = {}  # what the action decided, such as a source and its hash; part of the digest
     diff: str = ""  # for the approver, secrets masked
     times_around: dict[str, tuple[int, str]] = {}  # of the folders that hold a target, for undo
+
+    @property
+    def keeps_memory(self) -> bool:
+        """False for a reset that removes workspaces and is not to put them back."""
+        return Layer.WORKSPACE in self.keep or not any(target.layer is Layer.WORKSPACE for target in self.targets)
 
     @property
     def paths(self) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from runbook_lib.errors import UsageError
 from runbook_lib.rules.notes import Model
+from runbook_lib.rules.phrase import Phrase
 from runbook_lib.rules.vocabulary import ACTIONS, KEEPABLE, SYMPTOMS, Layer
 
 
@@ -63,6 +64,8 @@ def parse_request(**given: Any) -> Request:
         raise UsageError(
             "unknown_value", "`openclaw_backup` is neither `create`, `none` nor an existing archive.", "Correct it."
         )
+    for name in values.keys() & {"fact", "wrong_fact", "canary"}:
+        Phrase(values[name])  # refused now, before an incident exists
     return Request(**values)
 
 

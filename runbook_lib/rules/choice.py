@@ -1,10 +1,10 @@
 """From findings and the operator's word to one layer and one action."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from runbook_lib.rules.notes import FindingReceipt, Note, note
-from runbook_lib.rules.vocabulary import SYMPTOMS, Layer, permitted_actions
+from runbook_lib.rules.vocabulary import ACTIONS, SYMPTOMS, Layer, permitted_actions
 
 Basis = Literal["observed", "asserted"]
 
@@ -21,6 +21,12 @@ UNEXPLAINED = note(
 NO_KNOWN_REMEDY = note(
     "no_known_remedy",
     "Something is wrong that the runbook cannot place or mend by itself.",
+)
+
+OPTION_UNUSED = note(
+    "option_needs_another_action",
+    "You gave an option that this diagnosis would not use.",
+    "Leave it out, or name its layer with --layer: workspace for --file, config for --set, session for --save.",
 )
 
 # Files cannot show these, so the symptom alone names their layer.
@@ -75,3 +81,12 @@ def choose(
         return Choice(None, action, "asserted", (UNEXPLAINED,))
     asserted = layer or causes[0]
     return Choice(asserted, action or next(iter(permitted_actions(asserted)), None), "asserted")
+
+
+def heeding(choice: Choice, given: Collection[str]) -> Choice:
+    """`given` names the parts of the request. One that steers another action must not be dropped in silence."""
+    steering = {option for action in ACTIONS.values() for option in action.options}.intersection(given)
+    unused = steering.difference(ACTIONS[choice.action].options if choice.action else ())
+    if not unused or choice.doubts:
+        return choice
+    return Choice(None, choice.action, choice.basis, (OPTION_UNUSED.about(detail=", ".join(sorted(unused))),))

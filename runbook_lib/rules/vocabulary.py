@@ -52,6 +52,7 @@ class Action(NamedTuple):
     permitted_by: tuple[Layer, ...]
     stops_gateway: bool
     summary: str
+    options: tuple[str, ...] = ()  # the parts of a request that steer it
 
     @property
     def is_reset(self) -> bool:
@@ -62,11 +63,19 @@ _INSTALL_STATE = (Layer.CONFIG, Layer.CREDENTIALS, Layer.STATE)
 
 # Narrowest first.
 ACTIONS = {
-    "new_session": Action("new_session", (Layer.SESSION,), False, "Save decisions, then start a clean chat"),
+    "new_session": Action(
+        "new_session", (Layer.SESSION,), False, "Save decisions, then start a clean chat", ("session", "decisions")
+    ),
     "reindex": Action("reindex", (Layer.INDEX,), False, "Rebuild the search index from the Markdown"),
-    "repair_memory": Action("repair_memory", (Layer.WORKSPACE,), True, "Restore or correct memory files"),
-    "repair_config": Action("repair_config", _INSTALL_STATE[:2], True, "Put back or correct the config"),
-    "repair_database": Action("repair_database", (Layer.STATE,), True, "Replace a damaged database"),
+    "repair_memory": Action(
+        "repair_memory", (Layer.WORKSPACE,), True, "Restore or correct memory files", ("files", "source")
+    ),
+    "repair_config": Action(
+        "repair_config", _INSTALL_STATE[:2], True, "Put back or correct the config", ("source", "settings", "set_aside")
+    ),
+    "repair_database": Action(
+        "repair_database", (Layer.STATE,), True, "Replace a damaged database", ("source", "set_aside")
+    ),
     "config": Action("reset", _INSTALL_STATE, True, "Delete the config file"),
     "config+creds+sessions": Action(
         "reset", _INSTALL_STATE[1:], True, "Delete the config, the credentials and the session folders"

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 from runbook_lib import snapshot
 from runbook_lib.actions import procedure_for
+from runbook_lib.actions.last_copies import LAST_COPIES_GO
 from runbook_lib.diagnosis import examine, fact_failures
 from runbook_lib.incident.case import Case
 from runbook_lib.openclaw.gateway import gateway_runs
-from runbook_lib.rules.notes import Note
+from runbook_lib.rules.notes import Finding, Note
 from runbook_lib.stages.verification_notes import OTHER_FAULTS, SERVICE_DOWN
 
 
@@ -22,14 +23,21 @@ def what_remains(case: Case) -> tuple[list[Note], list[Note]]:
     opening = {finding.code for finding in case.diagnosis.findings if finding.layer is layer}
     known = {finding.code for finding in case.diagnosis.findings} - opening
     # A fault that the action brought about counts against it as much as one that it left.
-    unmended = [fault for fault in faults if fault.code in opening or (fault.certain and fault.code not in known)]
+    unmended = [fault for fault in faults if fault.code in opening or (_is_serious(fault) and fault.code not in known)]
     unmended += fact_failures(install, agent=request.agent, fact=request.fact, wrong_fact=request.wrong_fact)
     failures = [Note.model_validate(finding.model_dump(), extra="ignore") for finding in unmended]
     failures += procedure_for(case).unmet_effects()
     if case.record.service_stopped:
         failures.append(SERVICE_DOWN)
     others = [fault for fault in faults if fault not in unmended]
-    return failures, [OTHER_FAULTS.about(amount=len(others))] if others else []
+    # Our own indexing has erased the evidence for these, so no later check would find them.
+    unrestored = [loss for loss in case.plan.losses if loss.code == LAST_COPIES_GO.code]
+    return failures, [*unrestored, *([OTHER_FAULTS.about(amount=len(others))] if others else [])]
+
+
+def _is_serious(fault: Finding) -> bool:
+    """One that only the operator can mend, such as an overlong note, was merely hidden by the fault in hand."""
+    return fault.certain and fault.action is not None
 
 
 @contextlib.contextmanager

@@ -90,19 +90,25 @@ def refresh_backup(case: Case) -> None:
 def _still_good(case: Case) -> bool:
     try:
         taken = case.snapshot
-        return not any(snapshot.changes(taken, _roots(case.plan))) and bool(snapshot.verify(taken.archive))
+        return not any(snapshot.changes(taken, _roots(case))) and bool(snapshot.verify(taken.archive))
     except snapshot.SnapshotError:
         return False
 
 
-def _roots(plan: Plan) -> list[str]:
-    return [*plan.paths, *plan.protect]
+def _roots(case: Case) -> list[str]:
+    """For a reset, durable memory too, as it is now: notes may have been written since the plan."""
+    is_reset = ACTIONS[case.diagnosis.action or ""].is_reset
+    return [*case.plan.paths, *case.plan.protect, *(_memory(case) if is_reset else ())]
+
+
+def _memory(case: Case) -> list[str]:
+    return [os.path.realpath(path) for workspace in case.install.workspaces for path in memory_files(workspace)]
 
 
 def _backup(case: Case, label: str, *, live: bool, official: OfficialArchive | None) -> Backup:
     plan = case.plan
     try:
-        saved = case.take_snapshot(_roots(plan), label, live=live)
+        saved = case.take_snapshot(_roots(case), label, live=live)
     except snapshot.SnapshotError as error:
         amount = error.bytes_needed or len(error.obstacles) or None
         return Backup(
@@ -127,7 +133,7 @@ def _prove(case: Case, saved: SavedSnapshot, *, live: bool, official: OfficialAr
 
     files = {path: entry.sha256 for path, entry in taken.entries.items() if entry.kind == "file"}
     lacking = [p for p in owners(files, plan.paths) if official and official.hashes.get(p) != files[p]]
-    memory = [os.path.realpath(path) for workspace in case.install.workspaces for path in memory_files(workspace)]
+    memory = _memory(case)
     exposed = [path for path in memory if path not in files] + sorted(set(memory).intersection(lacking))
     if exposed and case.diagnosis.action == "full":
         problems.append(MEMORY_NOT_COVERED.about(detail="\n".join(exposed), amount=len(exposed)))

@@ -18,7 +18,7 @@ def plant(case: Case, memories: Sequence[AgentMemory]) -> None:
     """One for each agent that has a workspace. The record comes first, so that a crash leaves no stray note."""
     remove(case)
     phrase = case.request.canary
-    canaries = [_find(memory, phrase) or _invent(memory) for memory in memories if os.path.isdir(memory.workspace)]
+    canaries = [find_own(memory, phrase) or _invent(memory) for memory in memories if _has_room(memory)]
     case.update(canaries=tuple(canaries))
     for canary in canaries:
         if canary.ours:
@@ -59,6 +59,12 @@ def remove(case: Case) -> None:
         case.update(canaries=())
 
 
+def _has_room(memory: AgentMemory) -> bool:
+    folder = Path(memory.workspace, NOTES_FOLDER)
+    place = folder if os.path.lexists(folder) else folder.parent
+    return os.path.isdir(place) and os.access(place, os.W_OK)
+
+
 def _invent(memory: AgentMemory) -> Canary:
     name, folder = secrets.token_hex(4), Path(memory.workspace, NOTES_FOLDER)
     return Canary(
@@ -72,7 +78,7 @@ def _invent(memory: AgentMemory) -> Canary:
     )
 
 
-def _find(memory: AgentMemory, phrase: str | None) -> Canary | None:
+def find_own(memory: AgentMemory, phrase: str | None) -> Canary | None:
     """The operator's own canary. The rest of its line is what the agent is told to look up."""
     # Daily notes first: MEMORY.md is in every prompt, so the agent would need no search for it.
     for name in sorted(memory.files, key=lambda name: not name.startswith(NOTES_FOLDER + "/")) if phrase else ():

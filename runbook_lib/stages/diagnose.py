@@ -14,10 +14,10 @@ from runbook_lib.openclaw.install import locate
 from runbook_lib.openclaw.rewritable import rewritable_paths
 from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.choice import choose
+from runbook_lib.rules.choice import choose, heeding
 from runbook_lib.rules.notes import Finding
-from runbook_lib.stages.traces import noting_writes
 from runbook_lib.rules.vocabulary import Layer
+from runbook_lib.stages.traces import noting_writes
 
 # With a fault here, OpenClaw cannot reach its embedding provider, or should not be let near the index.
 _BEFORE_THE_PROVIDER = (Layer.WORKSPACE, Layer.CONFIG, Layer.STATE)
@@ -67,6 +67,7 @@ def name_the_layer(case: Case, opening: Opening) -> None:
         elif not any(finding.severity == "fault" and finding.layer in _BEFORE_THE_PROVIDER for finding in findings):
             findings += provider_findings(openclaw)
     choice = choose(findings, symptom=request.symptom, layer=request.layer, action=request.action)
+    choice = heeding(choice, [name for name, value in request if value])
     diagnosis = Diagnosis(
         version=version,
         version_tested=version in TESTED,

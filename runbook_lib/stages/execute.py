@@ -69,13 +69,14 @@ def _prepare(case: Case) -> None:
             require_no_writers(case)
         # A repair's remaining steps may overwrite what was written since the crash. A reset's never do.
         if not action.is_reset:
+            carry_on(case)
             case.take_snapshot(case.plan.paths, "resumed", live=not action.stops_gateway)
         return
 
     if resumed:
         carry_on(case)
     _plan_again(case)
-    if action.is_reset and not (resumed and case.record.canaries):
+    if action.is_reset and case.plan.keeps_memory and not (resumed and case.record.canaries):
         canary.plant(case, procedure_for(case).expected_memory())
     memory = _settle(case, writers_stopped=action.stops_gateway)
     planted = canary.planted_paths(case.record.canaries)

@@ -17,6 +17,7 @@ from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import ACTIONS
 from runbook_lib.stages.hazards import hazards
 from runbook_lib.stages.official import describe_preview
+from runbook_lib.stages.own_checks import unusable_checks
 from runbook_lib.stages.traces import noting_writes, times_around
 from runbook_lib.stages.verification_notes import disclosures
 from runbook_lib.stages.writers import gateway_outlook, overtaken
@@ -47,6 +48,7 @@ def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
     tree = snapshot.scan([] if closed else [target.path for target in preview.targets])
     preview.targets = _measured(preview.targets, tree)
     preview.blockers += [*hazards(case, preview.targets, tree), *overtaken(case), *in_the_way]
+    preview.blockers += unusable_checks(case, is_reset=action.is_reset)
     earlier = record.plan.official_preview if record.plan else ()
     plan = Plan(
         **vars(preview) | {"protect": list(dict.fromkeys(map(str, preview.protect)))},

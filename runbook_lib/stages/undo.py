@@ -1,6 +1,7 @@
 """Puts an action's targets back from its snapshot. It needs no working OpenClaw, and can itself be undone."""
 
 import os
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -119,7 +120,8 @@ def _apply(case: Case, reversal: Reversal, direction: Direction) -> None:
     case.update(side_effects=record.side_effects | written)  # first, so that a crash cannot make us forget them
     with progress_bar("Putting back") as progress:
         if direction == "undo" and (migrated := list(owners(record.migrated_away, paths))):
-            snapshot.put_back(snapshot.read_index(Path(case.diagnosis.opening_snapshot.archive)), migrated)
+            with suppress(snapshot.SnapshotError):  # without these, the migrated database still has what they held
+                snapshot.put_back(snapshot.read_index(Path(case.diagnosis.opening_snapshot.archive)), migrated)
         conflicts = snapshot.put_back(
             reversal.source, paths, exclude=_only_ours(case, reversal.source), progress=progress
         )

@@ -37,7 +37,9 @@ INDEX_NOT_READY = note(
     "index_not_ready", "The index does not hold the memory files.", "`runbook check` says why. Mend that, " + _AGAIN
 )
 NO_WORKSPACE = note(
-    "no_workspace", "This agent has no workspace to put a canary in.", "Talk to the agent once, " + _AGAIN
+    "no_workspace",
+    "This agent has no workspace, or no memory folder that a canary can be written to.",
+    "Talk to the agent once, or mend that folder, " + _AGAIN,
 )
 CANARY_LOST = note("canary_lost", "The canary note did not come back with the memory.", _LOOK)
 OWN_CANARY_ABSENT = note("own_canary_absent", "Your canary is in no agent's memory files.", _LOOK)

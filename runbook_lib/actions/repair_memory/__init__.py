@@ -13,7 +13,6 @@ from runbook_lib.actions.repair_memory.merging import merged, statements
 from runbook_lib.actions.repair_memory.selection import Wanted, name_in, once_there, stays_inside
 from runbook_lib.actions.repair_memory.sources import INDEX_TEXT, Indexes, committed, indexed
 from runbook_lib.actions.rewrite import Rewrite, bytes_in, diff_of, is_readable
-from runbook_lib.diagnosis.trail import Phrase
 from runbook_lib.incident.inventory import fingerprint
 from runbook_lib.incident.record import AgentMemory
 from runbook_lib.incident.request import Request
@@ -21,6 +20,7 @@ from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, memory_files
 from runbook_lib.openclaw.templates import template_lines
 from runbook_lib.rules.notes import Note
+from runbook_lib.rules.phrase import Phrase
 from runbook_lib.rules.vocabulary import Layer
 
 _WHOLE_WORKSPACE = ("workspace_vanished", "workspace_reseeded")

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from runbook_lib import snapshot
 from runbook_lib.actions.history import Archives, Version, unpacked_database
+from runbook_lib.git import ask_git
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.index import Chunk, Index, read_index
 from runbook_lib.openclaw.install import Install
@@ -18,35 +18,22 @@ from runbook_lib.openclaw.install import Install
 INDEX, INDEX_TEXT = "index", "index-text"
 
 _COMMITS = 30
-_GIT_SECONDS = 20
-_GIT = ("git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=")
-_GIT_SETTINGS = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_TERMINAL_PROMPT": "0"}
 # A commit, and the blob that it gave a regular file.
 _CHANGE = re.compile(rb"^(\w+) (\d+)\n+:\d+ 100\d+ \w+ (\w+) ", re.MULTILINE)
 _BLANK_ENDS = 4
 
 
 def committed(path: Path) -> list[Version]:
-    """From the repository that holds the real file. Nothing is written, fetched or run on its behalf."""
+    """From the repository that holds the real file."""
     real = Path(os.path.realpath(path))
     folder = next(parent for parent in real.parents if os.path.isdir(parent))
     options = ("--raw", "--root", "--no-abbrev", "--no-renames", "--no-show-signature", "--no-color", f"-{_COMMITS}")
-    log = _git(folder, "log", *options, "--format=%H %ct", "--", str(real.relative_to(folder)))
+    log = ask_git(folder, "log", *options, "--format=%H %ct", "--", str(real.relative_to(folder)))
     return [
         Version(f"git:{commit[:10].decode()}", int(time), data)
         for commit, time, blob in _CHANGE.findall(log)
-        if (data := _git(folder, "cat-file", "blob", blob.decode()))
+        if (data := ask_git(folder, "cat-file", "blob", blob.decode()))
     ]
-
-
-def _git(folder: Path, *args: str) -> bytes:
-    environ = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _GIT_SETTINGS
-    try:
-        return subprocess.check_output(
-            [*_GIT, *args], cwd=folder, env=environ, stderr=subprocess.DEVNULL, timeout=_GIT_SECONDS
-        )
-    except (OSError, subprocess.SubprocessError):
-        return b""
 
 
 class Indexes:

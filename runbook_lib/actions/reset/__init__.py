@@ -6,6 +6,7 @@ from collections.abc import Callable
 from runbook_lib import snapshot
 from runbook_lib.actions.base import Preview, Procedure
 from runbook_lib.actions.reset.preview import preview_reset
+from runbook_lib.incident.record import AgentMemory
 from runbook_lib.openclaw.reset import run_reset
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.notes import note
@@ -34,6 +35,13 @@ class Reset(Procedure):
 
     def steps(self) -> dict[str, Callable[[], None]]:
         return {"reset": self._reset, "compare_with_plan": self._compare, "restore_kept_layers": self._restore}
+
+    def expected_memory(self) -> tuple[AgentMemory, ...]:
+        """A workspace that the approved plan does not keep is expected to be gone."""
+        memories = super().expected_memory()
+        if self.case.plan.keeps_memory:
+            return memories
+        return tuple(memory.model_copy(update={"files": {}}) for memory in memories)
 
     def has_begun(self) -> bool:
         journal = self.case.execution.journal

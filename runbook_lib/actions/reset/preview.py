@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview
+from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.reset.consequences import losses, survivors
 from runbook_lib.actions.reset.known_failures import known_failures
 from runbook_lib.actions.reset.reach import overreach
@@ -83,8 +84,7 @@ def preview_reset(case: Case) -> Preview:
     plan.restore = [path for path in owners(kept, [t.path for t in plan.targets]) if os.path.lexists(path)]
     restored = owners([target.path for target in plan.targets], plan.restore)
     plan.targets = [target.model_copy(update={"restored": target.path in restored}) for target in plan.targets]
-    plan.protect = [route(path)[-1] for workspace in install.workspaces for path in memory_files(workspace)]
-    plan.protect += [step for path in config_layer(install) for step in route(path)]
+    plan.protect = [step for path in config_layer(install) for step in route(path)]
     if not diagnosis.version_tested:
         plan.protect += install.roots  # its real run may reach further than its dry run admits
 
@@ -95,7 +95,7 @@ def preview_reset(case: Case) -> Preview:
     if output.code:
         plan.blockers.append(DRY_RUN_FAILED.about(detail=output.complaint))
     plan.blockers += _futility(install, plan, diagnosis.layer)
-    plan.losses, plan.survivors = losses(install, plan), survivors(install, plan, scope)
+    plan.losses, plan.survivors = [*losses(install, plan), *last_copies(case)], survivors(install, plan, scope)
     plan.remarks += [STOPS_SERVICE] if dry_run.stops_gateway else []
     if Layer.CONFIG not in keep or install.config.problem == "missing":
         plan.remarks.append(ONBOARDING.about(detail=onboarding_commands(install)))

@@ -1,0 +1,100 @@
+"""Ways in which an incident could lose something, or end with the wrong words, across several actions."""
+
+from datetime import timedelta
+
+import pytest
+
+from runbook_lib.actions import procedure_for
+from runbook_lib.actions.repair_memory.merging import merged
+from runbook_lib.backups.retention import holdings, reasons_to_keep
+from runbook_lib.drill import faults
+from runbook_lib.errors import GateClosed, RunbookError
+from runbook_lib.incident import approval
+from runbook_lib.incident.store import now
+from runbook_lib.stages import canary, execute, undo
+from runbook_lib.stages.aftermath import what_remains
+
+
+def prunable():
+    held = holdings(None)
+    staying = reasons_to_keep(held, keep=0, older_than=timedelta())
+    return {str(one.summary.archive) for one in held if one.summary.archive not in staying}
+
+
+def test_prune_spares_the_copy_that_an_approved_repair_will_put_back(desk):
+    with pytest.raises(GateClosed):
+        desk.planned()  # a healthy install: it leaves its opening snapshot, and nothing needs that
+    faults.damage_agent_database(desk.sandbox)
+    [copy] = desk.approved().plan.choices.values()
+    assert copy and not prunable()
+
+
+def test_a_note_that_was_not_chosen_is_remarked_on_and_its_last_copy_is_kept(desk):
+    for note in desk.workspace.glob("memory/*.md"):
+        note.unlink()
+    case = desk.repaired(files=[faults.NOTE])
+    assert "last_copies_leave_index" in [remark.code for remark in what_remains(case)[1]]
+    undo.revert(case, "undo")
+    assert prunable() and case.diagnosis.opening_snapshot.archive not in prunable()
+
+
+def test_a_reset_says_that_it_drops_the_last_copy_of_a_note(desk):
+    faults.delete_note(desk.sandbox)
+    assert "last_copies_leave_index" in [loss.code for loss in desk.planned(layer="state", action="full").plan.losses]
+
+
+@pytest.mark.parametrize("later", [b"## Friday\n- Watered the beds\n", b"- Watered the beds\n"])
+def test_an_entry_that_repeats_an_earlier_one_is_kept(later):
+    earlier = b"## Monday\n- Watered the beds\n- Sowed peas\n"
+    current = b"## Monday\n- Watered the beds\n" + later
+    assert merged(earlier, current, template=set(), is_wrong=lambda line: False) == earlier + later
+
+
+def test_an_interrupted_repair_does_not_go_on_after_its_approval_has_expired(desk, monkeypatch):
+    faults.empty_note(desk.sandbox)
+    case = desk.approved()
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr("runbook_lib.actions.rewrite.replace_file", lambda *_: open("/no/such/folder/file", "w").close())
+        execute.act(case)
+    monkeypatch.setattr(approval, "now", lambda: now() + timedelta(days=1))
+    with pytest.raises(RunbookError) as refusal:
+        execute.act(case)
+    assert refusal.value.code == "approval_expired"
+    assert not (desk.workspace / "MEMORY.md").read_bytes()
+
+
+def test_an_option_of_another_action_is_not_dropped_in_silence(desk):
+    with pytest.raises(GateClosed, match="uncertain: You gave an option"):
+        desk.planned(decisions=["Keep this."])
+
+
+def test_a_config_repair_is_not_blamed_for_an_overlong_note_that_the_config_hid(desk):
+    faults.overfill_memory(desk.sandbox)
+    faults.cut_config_short(desk.sandbox)
+    failures, remarks = what_remains(desk.repaired())
+    assert (failures, [remark.code for remark in remarks]) == ([], ["other_faults_remain"])
+
+
+def test_a_mistyped_canary_or_command_shows_before_approval(desk):
+    reset = {"layer": "state", "action": "full"}
+    own = {"canary_not_in_memory", "outcome_check_unusable"}
+    assert own <= desk.blockers(**reset, canary="Thursdayz", outcome_check="./no-such-script --now").keys()
+    assert "outcome_check_unusable" in desk.blockers(**reset, outcome_check="test 'a")
+    assert not own & desk.blockers(**reset, canary="Thursdays", outcome_check="A=1 test -d .").keys()
+
+
+def test_a_full_reset_that_is_to_drop_the_memory_does_not_expect_it_back(desk):
+    expected = {
+        keep: procedure_for(desk.planned(layer="state", action="full", keep=keep)).expected_memory()[0].files
+        for keep in ("config", "config,workspace")
+    }
+    assert not expected["config"] and "MEMORY.md" in expected["config,workspace"]
+
+
+def test_no_canary_is_planted_where_a_file_has_the_memory_folders_name(desk):
+    faults.cut_config_short(desk.sandbox)
+    case = desk.repaired()
+    (desk.workspace / "memory").rename(desk.workspace / "notes")
+    (desk.workspace / "memory").write_text("A file.\n")
+    canary.ready_for_checks(case)
+    assert case.record.canaries == ()

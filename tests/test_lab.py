@@ -102,7 +102,7 @@ def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_
 
         for stage in ("05_execute", "05_execute", "06_verify"):
             lab.run_all(f"{stage}.ipynb")
-        expect(lab.notebook).to_contain_text("The action ran, and memory and a real task were checked")
+        expect(lab.notebook).to_contain_text("The action ran, and the memory and the outcome were checked")
 
     record = record_of(sandbox)
     assert ask(sandbox, "status", record["incident"], code=0)["state"] == "verified_reset"

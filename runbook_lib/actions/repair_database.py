@@ -43,8 +43,8 @@ STARTS_EMPTY = note(
 KEPT_ASIDE = note("damaged_file_survives", "The damaged file stays beside the new one, under another name.")
 CHATS_BACK = note("chats_in_copy", "The copy holds these chats, which --set-aside would cost too.", unit="chats")
 KEYS_BACK = note("keys_in_copy", "The copy holds these stored keys, which --set-aside would cost too.", unit="keys")
-CHATS_STAY = note("chats_elsewhere", "No chat is kept in this database, so either way they stay.")
-KEYS_STAY = note("keys_elsewhere", "No stored key is kept in this database, so either way they stay.")
+CHATS_STAY = note("chats_elsewhere", "No chat is kept in this database, so none is lost.")
+KEYS_STAY = note("keys_elsewhere", "No stored key is kept in this database, so none is lost.")
 # What each way costs: with a copy, and without.
 _CHATS_GO = (
     note("later_chats_lost", "What was said in this agent's chats since the copy was made goes."),

@@ -1,6 +1,7 @@
 """The `runbook` command. Its modules import what is slow to load only when their command runs."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -27,8 +28,18 @@ app = typer.Typer(
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("openclaw-runbook"))
+        raise typer.Exit
+
+
 @app.callback()
-def _group() -> None:
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
     pass
 
 

@@ -1,6 +1,6 @@
 """`approve`, `reject` and `status`: they read or write the record, and never touch the install."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -50,7 +50,7 @@ def status(
 
     if incident is not None:
         return show(Store(incident), as_json=as_json)
-    listed: list[dict[str, object]] = []
+    listed: list[dict[str, Any]] = []
     for name in incident_ids():
         try:
             listed.append(summary(Store(name)))
@@ -58,9 +58,12 @@ def status(
             listed.append({"incident": name, "error": {"code": error.code, "message": str(error)}})
     if as_json:
         return emit(listed)
+    if listed:
+        print(f"{'Incident':<26}{'State':<23}{'Layer':<13}{'Action':<23}Reason")
     for row in listed:
         state, layer, action = row.get("state", "damaged record"), row.get("layer") or "-", row.get("action") or "-"
-        print(f"{row['incident']}  {state:<22} {layer:<12} {action}")
+        reason = next(iter(row.get("reasons", ())), "")
+        print(f"{row['incident']}  {state:<22} {layer:<12} {action:<22} {reason}")
     if not listed:
         print("No incidents yet. `runbook check` looks at your install; `runbook run` opens one.")
     return None

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shlex
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -52,7 +53,11 @@ def drill(
         finally:
             if keep:
                 variables = shlex.join(f"{key}={value}" for key, value in sandbox.env.items())
-                say(f"The sandbox is in {sandbox.root}. To work in it: env -i {variables} sh")
+                (enter := sandbox.root / "enter").write_text(
+                    f"cd {shlex.quote(str(sandbox.cwd))} && exec env -i {variables} sh\n"
+                )
+                sys.stdout.flush()
+                say(f"\nThe sandbox is kept, without its model. For a shell in it: sh {shlex.quote(str(enter))}")
             else:
                 sandbox.remove()
 

@@ -71,7 +71,7 @@ def restore(
 
     with progress_bar("Restore") as progress:
         taken = snapshot.restore(archive, to, progress=progress)
-    _report(taken, f"Restored under {to}", as_json, to=str(to.absolute()))
+    _report(taken, f"Restored. Each file has its full path below {to}", as_json, to=str(to.absolute()))
 
 
 @app.command("list")

@@ -65,6 +65,8 @@ def ask_for_approval(store: Store) -> None:
     record = store.record
     assert record.plan and record.diagnosis
     print_briefing(plan_briefing(record))
+    losses = [Line(line_for(loss).text) for loss in record.plan.losses]
+    print_briefing({"Once more, what you lose": losses} if losses else {})
     try:
         while typed := input(f"\nType `{record.diagnosis.action}` to approve, or press Enter to stop here: ").strip():
             try:

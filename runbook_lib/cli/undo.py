@@ -52,9 +52,12 @@ def undo(
         )
         print_briefing({heading: [line_for(listing)]} if paths else {})
     if not yes:
-        print(f"\nNothing has been changed. To do it: runbook undo {case.id}{' --redo' * redo} --yes")
+        print(
+            f"\nNothing has been changed. Going back also brings back any fault that was mended.\nTo do it: runbook undo {case.id}{' --redo' * redo} --yes"
+        )
     elif saved:
         print(f"\nDone. What stood there is in {saved}")
+        print(f"To verify it again: runbook resume {case.id}\n" * redo, end="")
         print(f"To take this back: runbook undo {case.id}{' --redo' * (not redo)} --yes")
     else:
         print("The action had not started. What was prepared for it has been taken back.")

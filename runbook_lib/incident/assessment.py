@@ -10,7 +10,7 @@ from runbook_lib.rules.notes import NoteReceipt, note
 from runbook_lib.rules.vocabulary import Layer, State, permitted_actions
 
 _APPROVE_AGAIN = "Read the plan again, then approve it or leave it."
-NOT_DIAGNOSED = note("not_diagnosed", "The diagnosis did not finish.", "Run `runbook resume {id}`.")
+NOT_DIAGNOSED = note("not_diagnosed", "The diagnosis has not run to its end.", "Run `runbook resume {id}`.")
 BACKUP_OUTDATED = note("backup_outdated", "The plan has changed since this backup was made.")
 REJECTED = note("approval_rejected", "The plan was rejected.", "Nothing more will happen unless someone approves it.")
 REVOKED = note("approval_revoked", "The approval was revoked.", _APPROVE_AGAIN)
@@ -28,6 +28,11 @@ NOT_CHECKED = note(
 UNDONE = note("undone", "The action was undone.", "If the fault is back, open a new incident.")
 UNDO_UNFINISHED = note("undo_unfinished", "An undo stopped part of the way.", "Run `runbook undo {id} --yes` again.")
 
+# The gate has no state for these, and its usual words would make them sound unfinished.
+_CLOSED = {
+    REJECTED.code: "Nothing was changed, and nothing will be.",
+    UNDONE.code: "The targets are back as they were before the action.",
+}
 _COMMANDS = {
     State.DRY_RUN_REQUIRED: "runbook resume {id}",
     State.BACKUP_UNVERIFIED: "runbook resume {id}",
@@ -58,6 +63,8 @@ def assess(receipts: Receipts, now: datetime) -> Assessment:
     evidence = evidence_of(receipts, now)
     verdict = judge(evidence)
     notes = tuple(_particulars(receipts, verdict, now))
+    if notes and notes[0].code in _CLOSED:
+        verdict = verdict._replace(meaning=_CLOSED[notes[0].code])
     step = next((note.next for note in notes if note.next), None) or _general_step(evidence, verdict)
     return Assessment(evidence, verdict, notes, step.replace("{id}", receipts.incident))
 

@@ -29,6 +29,7 @@ class SavedSnapshot(SnapshotReceipt):
 
 class Diagnosis(DiagnosisReceipt):
     opening_snapshot: SavedSnapshot
+    agent_ids: tuple[str, ...] = ()  # in the order of their numbers
     config_digest: str  # of the config that OpenClaw was asked about
     findings: tuple[Finding, ...]
     doubts: tuple[Note, ...] = ()

@@ -103,7 +103,9 @@ def wider_actions(receipts: Receipts, found: Assessment) -> Iterator[Block]:
         elif name in wider and action.is_reset and layer not in action.permitted_by:
             rows.append((f"`{name}`", action.summary, Mark("ruled out", "plain"), needs))
         elif name in wider and action.is_reset:
-            rows.append((f"`{name}`", action.summary, Mark("not chosen", "plain"), "The layer permits it."))
+            rows.append(
+                (f"`{name}`", action.summary, Mark("not chosen", "plain"), "Permitted, but wider than was needed.")
+            )
     if rows:
         yield Table(("Action", "What it would do", "Outcome", "Why"), rows)
     else:

@@ -167,7 +167,7 @@ RULES = (
         lambda e: True,
         State.VERIFIED_RESET,
         "all_checks_passed",
-        "The action ran, and memory and a real task were checked afterwards.",
+        "The action ran, and the memory and the outcome were checked afterwards.",
         "Read the post-mortem (07_postmortem).",
         State.VERIFIED_REPAIR,
     ),

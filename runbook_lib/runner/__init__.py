@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from runbook_lib.errors import GateClosed
 from runbook_lib.incident.store import Store
 from runbook_lib.rules.vocabulary import STAGES, State
-from runbook_lib.runner.kernel import shared_kernel
+from runbook_lib.runner.kernel import await_kernel, shared_kernel
 
 DIAGNOSE, PLAN, BACKUP, APPROVE, EXECUTE, VERIFY, POSTMORTEM = STAGES
 
@@ -32,11 +32,15 @@ def stage_runner(store: Store, say: Callable[[str], None]) -> Iterator[Callable[
     with shared_kernel() as kernel:
         from runbook_lib.runner.engine import run_notebook  # papermill loads while the kernel starts
 
+        await_kernel(kernel)
+
         def run(stage: str) -> None:
             began = time.monotonic()
             with suppress(GateClosed):  # the stage found that it may not go on, and the record says why
                 run_notebook(kernel, stage, store)
-            say(f"{stage:<14} {time.monotonic() - began:5.1f} s  {store.assess().state}")
+            # While the next stage is still to come, a state such as `backup_unverified` would read as a failure.
+            on_course = (next_stage(store) or "") > stage or stage == POSTMORTEM
+            say(f"{stage:<14} {time.monotonic() - began:5.1f} s  {'done' if on_course else store.assess().state}")
 
         yield run
 

@@ -17,10 +17,9 @@ from runbook_lib.errors import GateClosed, RunbookError, UsageError, explain
 from runbook_lib.files import write_atomically
 from runbook_lib.incident.store import Store
 from runbook_lib.places import notebook_folder
-from runbook_lib.runner.kernel import Kernel, passing_on_interrupts
+from runbook_lib.runner.kernel import START_SECONDS, Kernel, passing_on_interrupts
 
 _ENGINE = "runbook"
-_START_SECONDS = 120
 _ERRORS = {kind.exit_code: kind for kind in (RunbookError, UsageError, GateClosed)}
 _SHAREABLE = ("text/plain", "text/html")
 
@@ -76,7 +75,7 @@ def _evaluate(kernel: Kernel, expression: str) -> str:
                 silent=True,
                 user_expressions={"value": expression},
                 output_hook=lambda _: None,
-                timeout=_START_SECONDS,
+                timeout=START_SECONDS,
             )
         )
         while not (await asyncio.wait([asked], timeout=0.5))[0]:

@@ -14,8 +14,10 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
 
+from runbook_lib.errors import RunbookError
 from runbook_lib.progress import TERMINAL_VARIABLE
 
+START_SECONDS = 120
 _OPTIONS = (
     "--HistoryManager.enabled=False",
     "--IPKernelApp.capture_fd_output=False",  # progress bars go straight to our terminal
@@ -50,6 +52,16 @@ def shared_kernel() -> Iterator[Kernel]:
         finally:
             client.stop_channels()
             run_sync(manager.shutdown_kernel)(now=True)
+
+
+def await_kernel(kernel: Kernel) -> None:
+    """Until its output channel is subscribed to, the answer to a first request can be lost."""
+    try:
+        run_sync(kernel.client.wait_for_ready)(timeout=START_SECONDS)
+    except RuntimeError as failure:
+        raise RunbookError(
+            "kernel_died", "The notebook kernel did not start.", "Try again with `runbook resume`.", detail=str(failure)
+        ) from None
 
 
 @contextmanager

@@ -48,6 +48,7 @@ def open_lab(
         *arguments,
     ]
     environ = {**os.environ, "JUPYTER_PATH": str(settings), "JUPYTERLAB_WORKSPACES_DIR": str(settings / "workspaces")}
+    print("To end JupyterLab, press Ctrl-C twice here, or choose File > Shut Down there.", file=sys.stderr)
     with (
         tempfile.TemporaryDirectory(prefix="runbook-", dir="/tmp") as sockets,
         subprocess.Popen(command, env=environ | {"JUPYTER_RUNTIME_DIR": sockets}) as server,

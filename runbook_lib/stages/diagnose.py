@@ -72,6 +72,7 @@ def name_the_layer(case: Case, opening: Opening) -> None:
         version=version,
         version_tested=version in TESTED,
         agents=len(install.agents),
+        agent_ids=tuple(agent.id for agent in install.agents),
         gateway_running=gateway_runs(install),
         config_accepted=accepted,
         config_digest=digest,

@@ -66,6 +66,7 @@ SERVICE_DOWN = note(
     "The gateway service was stopped for the action and is not running again.",
     "Run `openclaw gateway start`, " + _AGAIN,
 )
+OWN_CHECK_DECIDED = note("own_check_decided", "Your own command decided the outcome. No agent took a turn.")
 OTHER_FAULTS = note(
     "other_faults_remain",
     "This fault is mended, but another one remains.",

@@ -105,6 +105,7 @@ class Checks:
 
     def conclude(self) -> Verification:
         failures, remarks = what_remains(self._case)
+        remarks += [why.OWN_CHECK_DECIDED] if self._case.request.outcome_check else []
         results = [*self._results, *(("outcome_verified", _INSTALL, ("failed", reason)) for reason in failures)]
         checks = []
         for name, subject, result in sorted(results, key=lambda item: (CHECKS.index(item[0]), item[1])):

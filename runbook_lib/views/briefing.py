@@ -33,13 +33,16 @@ def diagnosis_briefing(record: Record) -> Briefing:
     if diagnosis.action in ACTIONS and diagnosis.layer:
         basis = "observed in the files" if diagnosis.basis == "observed" else "asserted by the operator, not observed"
         lines.append(Line(f"The `{diagnosis.layer}` layer has failed: {basis}."))
-        lines.append(Line(f"The action is `{diagnosis.action}`: {ACTIONS[diagnosis.action].summary.lower()}."))
+        asked = ", as the operator asked" if record.request.action else ""
+        lines.append(Line(f"The action is `{diagnosis.action}`{asked}: {ACTIONS[diagnosis.action].summary.lower()}."))
+        names = "\n".join(f"<agent {number}> is {name}" for number, name in enumerate(diagnosis.agent_ids, 1))
+        lines.append(Line("Agents and their workspaces are numbered, so that reports can be shared.", names))
     if not diagnosis.version_tested:
         lines.append(Line(f"OpenClaw {diagnosis.version} is an untested version. It is judged by what it prints."))
     for finding in diagnosis.findings:
         text, private = line_for(finding)
         beside = finding.action and finding.severity == "fault" and finding.action != diagnosis.action
-        lines.append(Line(text + (f" `{finding.action}` would mend this." if beside else ""), private))
+        lines.append(Line(text + (f" `{finding.action}` alone would mend this." if beside else ""), private))
     return {"Diagnosis": lines} if lines else {}
 
 

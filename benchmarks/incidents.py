@@ -40,8 +40,13 @@ def _script(sandbox: Sandbox, *lines: str) -> Timing:
 
 
 def terminal(sandbox: Sandbox) -> Timing:
-    opened = f"{RUNBOOK} run --layer state --action full || test $? = 3"
-    return _script(sandbox, opened, _APPROVE, f"{RUNBOOK} resume {_ID}")
+    """One `runbook run` at a terminal, with the answers to its two questions typed ahead."""
+    at_a_terminal = f"{PYTHON} -c 'import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))'"
+    timing = _script(
+        sandbox, f"printf 'full\\nbenchmark\\n' | {at_a_terminal} {RUNBOOK} run --layer state --action full"
+    )
+    _script(sandbox, _VERIFIED)
+    return timing
 
 
 def python(sandbox: Sandbox) -> Timing:

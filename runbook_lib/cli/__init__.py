@@ -1,5 +1,6 @@
 """The `runbook` command. Its modules import what is slow to load only when their command runs."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -54,6 +55,7 @@ app.command()(review)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a tree's entries all stay alive, so collecting often only costs time
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="runbook", standalone_mode=False))
     except typer.TyperException as mistake:

@@ -52,9 +52,8 @@ def undo(
         )
         print_briefing({heading: [line_for(listing)]} if paths else {})
     if not yes:
-        print(
-            f"\nNothing has been changed. Going back also brings back any fault that was mended.\nTo do it: runbook undo {case.id}{' --redo' * redo} --yes"
-        )
+        print("\nNothing has been changed. Going back also brings back any fault that was mended.")
+        print(f"To do it: runbook undo {case.id}{' --redo' * redo} --yes")
     elif saved:
         print(f"\nDone. What stood there is in {saved}")
         print(f"To verify it again: runbook resume {case.id}\n" * redo, end="")

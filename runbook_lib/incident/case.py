@@ -21,6 +21,7 @@ class Case(Store):
     def __init__(self, incident: str) -> None:
         super().__init__(incident)
         self.held_locks: tuple[int, ...] = ()
+        self._index: snapshot.Snapshot | None = None
         recorded, current = self.record.selector, selector_of(os.environ)
         if recorded != current:
             raise UsageError(
@@ -89,7 +90,11 @@ class Case(Store):
         """The snapshot that the action relies on."""
         backup = self.record.backup
         saved = (backup and backup.snapshot) or self._lacks("snapshot")
-        return snapshot.read_index(Path(saved.archive))
+        archive = Path(saved.archive)
+        # Reading a large index takes a while, and one action asks for it many times.
+        if not self._index or self._index.archive != archive or not archive.exists():
+            self._index = snapshot.read_index(archive)
+        return self._index
 
     def take_snapshot(
         self, roots: Iterable[str | Path], label: str, *, live: bool, skip_unreadable: bool = False

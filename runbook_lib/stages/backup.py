@@ -90,6 +90,8 @@ def refresh_backup(case: Case) -> None:
 def _still_good(case: Case) -> bool:
     try:
         taken = case.snapshot
+        if any(os.path.realpath(canary.note) not in taken.entries for canary in case.record.canaries):
+            return False  # known without a look at every file
         return not any(snapshot.changes(taken, _roots(case))) and bool(snapshot.verify(taken.archive))
     except snapshot.SnapshotError:
         return False

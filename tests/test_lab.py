@@ -15,11 +15,13 @@ def record_of(sandbox):
     return json.loads(path.read_bytes())
 
 
-def set_parameter(path, name, value):
-    notebook = json.loads(path.read_bytes())
-    for cell in notebook["cells"]:
-        cell["source"] = [f'{name} = "{value}"\n' if line.startswith(f"{name} = ") else line for line in cell["source"]]
-    path.write_text(json.dumps(notebook))
+def set_in_lab(lab, path, old, new):
+    lab.open(path)
+    lab.page.evaluate(
+        """([old, text]) => { for (const { sharedModel: cell } of jupyterapp.shell.currentWidget.model.cells)
+                                  if (cell.source.includes(old)) cell.source = cell.source.replace(old, text) }""",
+        [old, new],
+    )
 
 
 def decide(lab, button, *, confirm=""):
@@ -44,13 +46,13 @@ def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_
             expect(lab.notebook).not_to_contain_text("Traceback")
             assert bystander.exists() and not record_of(sandbox)["execution"]
 
-        set_parameter(desk / "01_diagnose.ipynb", "action", "full")
-        set_parameter(desk / "04_approve.ipynb", "minutes", "0.1")
-        lab.run_all("01_diagnose.ipynb")
+        set_in_lab(lab, "01_diagnose.ipynb", 'action = ""', 'action = "full"')
+        lab.run_all()
         expect(lab.notebook).to_contain_text("agent_database_damaged")
         expect(lab.notebook.get_by_text("One chat has gone off track")).to_be_visible()
 
-        lab.run_all("04_approve.ipynb")
+        set_in_lab(lab, "04_approve.ipynb", 'minutes = "60"', 'minutes = "0.1"')
+        lab.run_all()
         expect(lab.button("Approve")).to_be_disabled()
         expect(lab.notebook).to_contain_text("Approve is disabled. The gate stands at dry_run_required")
 
@@ -72,12 +74,7 @@ def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_
         time.sleep(6)
         execute_stops_with("The approval has expired")
 
-        lab.open("04_approve.ipynb")
-        lab.page.evaluate(
-            """() => { const cell = [...jupyterapp.shell.currentWidget.model.cells]
-                           .find(c => c.sharedModel.source.includes('minutes = '));
-                       cell.sharedModel.source = cell.sharedModel.source.replace('0.1', '60') }"""
-        )
+        set_in_lab(lab, "04_approve.ipynb", 'minutes = "0.1"', 'minutes = "60"')
         lab.run_all()
         decide(lab, "Approve", confirm="full")
         decide(lab, "Revoke")
@@ -100,11 +97,20 @@ def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_
         assert bystander.exists()
         lab.command("docmanager:save")
 
-        for stage in ("05_execute", "05_execute", "06_verify"):
-            lab.run_all(f"{stage}.ipynb")
+        for _ in range(2):
+            lab.run_all("05_execute.ipynb")
+        lab.open("06_verify.ipynb")
+        lab.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
+        expect(lab.notebook.locator(".widget-hprogress", has_text="Bounded task")).to_be_visible()
         expect(lab.notebook).to_contain_text("The action ran, and the memory and the outcome were checked")
+        record = record_of(sandbox)
 
-    record = record_of(sandbox)
+        set_in_lab(lab, "01_diagnose.ipynb", 'action = "full"', 'action = ""')
+        lab.notebook.get_by_text("One chat has gone off track").click()
+        wait_until((desk / ".symptom").exists, "the pick")
+        lab.run_all()
+        expect(lab.notebook).to_contain_text("layer session · action new_session · asserted")
+
     assert ask(sandbox, "status", record["incident"], code=0)["state"] == "verified_reset"
     assert record["approval"]["nonce"] == approval["nonce"]
     assert [step["name"] for step in record["execution"]["journal"]].count("reset") == 1

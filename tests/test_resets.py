@@ -104,3 +104,25 @@ def test_a_config_reset_is_unverified_until_the_commands_that_it_gives_have_been
     assert [step["name"] for step in receipt(sandbox, incident, "05_execute")["execution"]["journal"]].count(
         "reset"
     ) == 1
+
+
+def test_openclaws_own_archive_counts_only_for_what_it_holds(toolchain, make_sandbox):
+    sandbox = make_sandbox(toolchain.version)
+    (sandbox.workspaces["main"] / "draft.tmp").write_text("Real work with a temporary-looking name.\n")
+
+    stopped = ask(sandbox, "run", "--layer", "state", "--action", "full", "--openclaw-backup", "create", code=3)
+
+    incident = stopped["incident"]
+    assert (stopped["state"], stopped["reasons"][0]) == ("backup_unverified", "official_archive_incomplete")
+    assert "draft.tmp" in stopped["next"]
+    preview = {
+        (note["code"], note["subject"]) for note in receipt(sandbox, incident, "02_plan")["plan"]["official_preview"]
+    }
+    assert {("official_backup_holds", "<workspace 1>"), ("official_backup_skips", "")} <= preview
+    assert ask(sandbox, "resume", incident, "--accept-skips", code=3)["state"] == "approval_required"
+    [workspace] = (
+        row for row in receipt(sandbox, incident, "03_backup")["backup"]["coverage"] if row["layer"] == "workspace"
+    )
+    assert workspace["in_official_archive"] == workspace["in_snapshot"] - 1
+    [archive] = (sandbox.root / "runbook/snapshots/openclaw").iterdir()
+    assert archive.stat().st_mode & 0o777 == 0o600

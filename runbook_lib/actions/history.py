@@ -14,6 +14,7 @@ from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.store import Store, incident_ids
 from runbook_lib.places import snapshot_folder
+from runbook_lib.snapshot.database import PARTS
 from runbook_lib.snapshot.model import SUFFIX
 
 
@@ -92,7 +93,7 @@ def unpacked_database(taken: snapshot.Snapshot, path: str) -> Iterator[Path]:
     """A snapshot's database with its sidecars, in a private folder beside the snapshots."""
     with tempfile.TemporaryDirectory(prefix=".unpacked-", dir=snapshot_folder(None)) as folder:
         copy = Path(folder, os.path.basename(path))
-        for part in ("", "-wal", "-journal"):
+        for part in PARTS:
             if path + part in taken.entries:
                 snapshot.extract_file(taken, path + part, Path(f"{copy}{part}"))
         yield copy

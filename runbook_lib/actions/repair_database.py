@@ -18,6 +18,7 @@ from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.databases import Holdings, holdings, is_damaged, read_only
 from runbook_lib.rules.notes import Note, note
 from runbook_lib.rules.vocabulary import Layer
+from runbook_lib.snapshot.database import SIDECARS
 
 NOTHING_DAMAGED = note(
     "no_damaged_database",
@@ -60,7 +61,6 @@ _STATE_GOES = (
 )
 
 _SHARED = "<shared database>"
-_SIDECARS = ("-wal", "-shm", "-journal")
 _COPIES_LISTED = 5
 
 
@@ -149,7 +149,7 @@ class RepairDatabase(Procedure):
             folder = Path(self._aside(path))
             folder.mkdir(mode=0o700, exist_ok=True)
             # The database goes last: a WAL left without it would be replayed into its successor.
-            for part in (Path(path + suffix) for suffix in (*_SIDECARS, "")):
+            for part in (Path(path + suffix) for suffix in (*SIDECARS, "")):
                 if part.exists() and not (folder / os.path.basename(path)).exists():
                     part.rename(folder / part.name)
 
@@ -169,7 +169,7 @@ class RepairDatabase(Procedure):
                 whole = unpacked.with_name("whole")
                 with read_only(unpacked) as source, closing(sqlite3.connect(whole)) as destination:
                     source.backup(destination)
-                snapshot.remove(path + suffix for suffix in _SIDECARS)
+                snapshot.remove(path + suffix for suffix in SIDECARS)
                 replace_file(Path(path), whole.read_bytes())
 
 

@@ -87,12 +87,6 @@ def remove_search_key(sandbox: Sandbox) -> None:
     set_search(sandbox, provider="openai", remote={"baseUrl": sandbox.model.url})
 
 
-def reject_search_key(sandbox: Sandbox) -> None:
-    """Only OpenClaw's probe shows it. The model refuses chats too, until its behaviour is set back."""
-    use_embeddings(sandbox, "scripted-embedding")
-    sandbox.model.behaviour = "unauthorised"
-
-
 def empty_note(sandbox: Sandbox) -> None:
     (_workspace(sandbox) / "MEMORY.md").write_text("")
 

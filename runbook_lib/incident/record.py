@@ -16,8 +16,7 @@ from runbook_lib.incident.receipts import (
 from runbook_lib.incident.request import Request
 from runbook_lib.rules.notes import Finding, Model, Note
 from runbook_lib.rules.vocabulary import Layer
-
-_SIDECARS = ("-wal", "-shm", "-journal")
+from runbook_lib.snapshot.database import SIDECARS
 
 Stamp = tuple[int, int]  # a path's mode and mtime
 Written = dict[str, tuple[Stamp | None, Stamp | None]]  # by path: before and after
@@ -63,7 +62,7 @@ class Plan(PlanReceipt):
     def paths(self) -> list[str]:
         """Everything that the action may change. A database and its sidecars only make sense together."""
         paths = [target.path for target in self.targets]
-        return paths + [path + suffix for path in paths if path.endswith(".sqlite") for suffix in _SIDECARS]
+        return paths + [path + suffix for path in paths if path.endswith(".sqlite") for suffix in SIDECARS]
 
 
 class Backup(BackupReceipt):

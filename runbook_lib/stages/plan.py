@@ -15,6 +15,7 @@ from runbook_lib.openclaw.memory import is_canary
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import ACTIONS
+from runbook_lib.snapshot.database import SIDECARS
 from runbook_lib.stages.hazards import hazards
 from runbook_lib.stages.official import describe_preview
 from runbook_lib.stages.own_checks import unusable_checks
@@ -82,4 +83,4 @@ def _migrated_away(case: Case) -> tuple[str, ...]:
     if diagnosis.gateway_running or not case.install.dialect.every_command_writes:
         return ()
     opening = snapshot.read_index(Path(diagnosis.opening_snapshot.archive))
-    return tuple(path for path in opening.entries if not os.path.lexists(path) and not path.endswith(("-wal", "-shm")))
+    return tuple(path for path in opening.entries if not os.path.lexists(path) and not path.endswith(SIDECARS))

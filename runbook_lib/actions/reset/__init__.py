@@ -11,6 +11,7 @@ from runbook_lib.openclaw.reset import run_reset
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.notes import note
 from runbook_lib.rules.targets import owners
+from runbook_lib.snapshot.database import PARTS, SIDECARS
 
 _UNDO = "See what `runbook undo {id}` would put back."
 RESET_FAILED = note("reset_failed", "OpenClaw reported an error while it reset.", _UNDO)
@@ -71,7 +72,7 @@ class Reset(Procedure):
         beside = [entry.path for parent in parents if os.access(parent, os.R_OK) for entry in os.scandir(parent)]
         paths = [*snapshot.scan(roots).entries, *beside]
         planned = owners(paths, targets)
-        return [path for path in dict.fromkeys(paths) if path not in planned and not path.endswith(("-wal", "-shm"))]
+        return [path for path in dict.fromkeys(paths) if path not in planned and not path.endswith(SIDECARS)]
 
     def _compare(self) -> None:
         case = self.case

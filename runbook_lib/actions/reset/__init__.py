@@ -11,7 +11,7 @@ from runbook_lib.openclaw.reset import run_reset
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.notes import note
 from runbook_lib.rules.targets import owners
-from runbook_lib.snapshot.database import PARTS, SIDECARS
+from runbook_lib.snapshot.database import SIDECARS
 
 _UNDO = "See what `runbook undo {id}` would put back."
 RESET_FAILED = note("reset_failed", "OpenClaw reported an error while it reset.", _UNDO)

@@ -75,9 +75,11 @@ def resume(
     parsed = parse_request(**given)
     request = case.request.model_copy(update={name: getattr(parsed, name) for name, value in given.items() if value})
     with case.lock:
-        if request != case.request:
-            # The backup is made again on the new terms, unless the action already rests on it.
-            case.update(request=request, backup=case.record.backup if case.record.execution else None)
+        was = case.request
+        # On new terms the backup is made again, unless the action already rests on it.
+        same = (request.backup_dir, request.openclaw_backup) == (was.backup_dir, was.openclaw_backup)
+        if request != was:
+            case.update(request=request, backup=case.record.backup if same or case.record.execution else None)
     _go_on(case, as_json=as_json)
 
 

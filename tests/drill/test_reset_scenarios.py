@@ -33,7 +33,9 @@ REASONS = {
 
 @pytest.mark.parametrize(("name", "version"), REASONS)
 def test_a_drill_ends_at_its_state_for_its_reason(name, version, make_sandbox):
-    sandbox, scenario = make_sandbox(version), RESET_SCENARIOS[name]
+    # OpenClaw's archive can leave out only a workspace that lies outside the state folder, as the second one does.
+    sandbox = make_sandbox(version, agents=2 if name == "archive_without_memory" else 1)
+    scenario = RESET_SCENARIOS[name]
     with staged(scenario, sandbox) as incident, inside(sandbox):
         before = {path: digest for path, digest in contents(sandbox.home).items() if path.endswith(".md")}
         play(scenario, sandbox, case := Case(incident), print)

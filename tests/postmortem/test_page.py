@@ -87,7 +87,7 @@ def test_an_interrupted_action_does_not_claim_that_nothing_was_removed():
 def test_a_blocked_plan_that_was_not_measured_does_not_show_empty_targets():
     receipts = KINDS["reset_plan_blocked"]
     targets = [target.model_copy(update={"files": 0, "bytes": 0}) for target in receipts.plan.targets]
-    table = section(changed(receipts, "plan", targets=targets), "Planned against actual")
+    table = section(changed(receipts, "plan", measured=False, targets=targets), "Planned against actual")
     assert table.count("not counted") == 2 and "0 bytes" not in table
 
 

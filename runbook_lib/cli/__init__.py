@@ -56,6 +56,8 @@ app.command()(review)
 
 def main() -> None:
     gc.set_threshold(100_000)  # a tree's entries all stay alive, so collecting often only costs time
+    # jsonschema, under nbformat, would spend most of a second on this grammar of IRIs, which no notebook holds.
+    sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="runbook", standalone_mode=False))
     except typer.TyperException as mistake:

@@ -19,6 +19,7 @@ from runbook_lib.progress import TERMINAL_VARIABLE
 
 START_SECONDS = 120
 _OPTIONS = (
+    "--IPKernelApp.kernel_class=runbook_lib.runner.stage_kernel.StageKernel",
     "--HistoryManager.enabled=False",
     "--IPKernelApp.capture_fd_output=False",  # progress bars go straight to our terminal
     "--InteractiveShellApp.ignore_cwd=True",  # the operator's folder may hold a `pandas.py`
@@ -68,7 +69,7 @@ def await_kernel(kernel: Kernel) -> None:
 def passing_on_interrupts(kernel: Kernel) -> Iterator[threading.Event]:
     """Ctrl-C goes to the stage, which can then restart the gateway and remove its canary. A second one ends us.
 
-    A kernel ignores it between two cells, so the event that is yielded remembers it.
+    Yields an event that is set by the first.
     """
     interrupted = threading.Event()
 

@@ -109,6 +109,14 @@ def test_with_no_good_copy_the_config_can_be_replaced_or_set_aside(each_desk):
     assert config.read_bytes() == own.read_bytes()
 
 
+@pytest.mark.parametrize("asked", [{"set_aside": True}, {"action": "config"}])
+def test_onboarding_after_a_broken_config_gets_the_search_provider_from_its_copy(each_desk, asked):
+    faults.cut_config_short(each_desk.sandbox)
+    case = each_desk.planned(**asked)
+    (commands,) = (remark.detail for remark in case.plan.remarks if remark.code == "onboarding_needed")
+    assert commands.endswith(f"config set {case.install.dialect.search_key}.provider none")
+
+
 @pytest.mark.parametrize(
     ("asked", "code"),
     [

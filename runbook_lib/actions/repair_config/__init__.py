@@ -10,17 +10,16 @@ from pathlib import Path
 from runbook_lib.actions.base import Preview, blocked
 from runbook_lib.actions.history import Archives, Version, distinct
 from runbook_lib.actions.last_copies import last_copies
+from runbook_lib.actions.onboarding import onboarding
 from runbook_lib.actions.repair_config import notes
 from runbook_lib.actions.repair_config.settings import Files, applied, implied_by, mending, parse_setting
 from runbook_lib.actions.repair_config.text import masked
-from runbook_lib.actions.reset.preview import ONBOARDING
 from runbook_lib.actions.rewrite import Rewrite, bytes_in, diff_of, is_readable
 from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.record import AgentMemory
 from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, copies_of
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
-from runbook_lib.openclaw.reset import onboarding_commands
 from runbook_lib.openclaw.schema import objections
 from runbook_lib.openclaw.search import search_of
 from runbook_lib.openclaw.trial import install_with, verdict_on
@@ -51,7 +50,7 @@ class RepairConfig(Rewrite):
                 return self._replace(origin, files)
             refusals.append(f"{origin}: {complaint}")
         if self._install.config.problem == "missing":
-            refusals.append(onboarding_commands(self._install))
+            refusals.append(onboarding(self._install).detail)
         return blocked(notes.NO_GOOD_COPY.about("<config>", "\n".join(refusals)))
 
     def expected_memory(self) -> tuple[AgentMemory, ...]:
@@ -174,9 +173,9 @@ class RepairConfig(Rewrite):
 
     def _set_aside(self) -> Preview:
         path = self._install.config.path
-        plan = Preview(remarks=[ONBOARDING.about(detail=onboarding_commands(self._install))])
+        plan = Preview(remarks=[onboarding(self._install)])
         if not os.path.exists(path):
-            return blocked(notes.ALREADY_GONE.about(detail=onboarding_commands(self._install)))
+            return blocked(notes.ALREADY_GONE.about(detail=onboarding(self._install).detail))
         aside = path.with_name(f"{path.name}.set-aside-{self.case.id}")
         self.propose(plan, aside, bytes_in(path), "<config, set aside>", Layer.CONFIG)
         self.propose(plan, path, None, "<config>", Layer.CONFIG)

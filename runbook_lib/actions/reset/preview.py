@@ -5,6 +5,7 @@ from pathlib import Path
 
 from runbook_lib.actions.base import Preview
 from runbook_lib.actions.last_copies import last_copies
+from runbook_lib.actions.onboarding import onboarding
 from runbook_lib.actions.reset.consequences import losses, survivors
 from runbook_lib.actions.reset.known_failures import known_failures
 from runbook_lib.actions.reset.reach import overreach
@@ -14,7 +15,7 @@ from runbook_lib.links import route
 from runbook_lib.openclaw.dry_run import DryRun
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
-from runbook_lib.openclaw.reset import Doomed, config_layer, doomed_paths, onboarding_commands, run_dry_run
+from runbook_lib.openclaw.reset import Doomed, config_layer, doomed_paths, run_dry_run
 from runbook_lib.rules.notes import Note, note
 from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import KEEPABLE, Layer
@@ -61,11 +62,6 @@ ONLY_A_LINK = note(
 UNLISTED = note("unlisted_target", "The dry run does not list this, but the real run deletes it. It is covered.")
 STOPS_SERVICE = note("stops_service", "OpenClaw stops its gateway service, if there is one, before it deletes.")
 IGNORE_ONBOARDING = note("onboarding_not_needed", "OpenClaw will suggest onboarding. Ignore that: the config is kept.")
-ONBOARDING = note(
-    "onboarding_needed",
-    "No config will be left. Onboarding makes a new one, but forgets other agents and the search provider.",
-    "Run the commands that `runbook status {id}` shows, then `runbook resume {id}`.",
-)
 
 
 def preview_reset(case: Case) -> Preview:
@@ -98,7 +94,7 @@ def preview_reset(case: Case) -> Preview:
     plan.losses, plan.survivors = [*losses(install, plan), *last_copies(case)], survivors(install, plan, scope)
     plan.remarks += [STOPS_SERVICE] if dry_run.stops_gateway else []
     if Layer.CONFIG not in keep or install.config.problem == "missing":
-        plan.remarks.append(ONBOARDING.about(detail=onboarding_commands(install)))
+        plan.remarks.append(onboarding(install))
     elif dry_run.suggests_onboarding:
         plan.remarks.append(IGNORE_ONBOARDING)
     return plan

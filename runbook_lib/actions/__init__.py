@@ -4,10 +4,9 @@ from importlib import import_module
 
 from runbook_lib.actions.base import Procedure
 from runbook_lib.incident.case import Case
-from runbook_lib.rules.vocabulary import ACTIONS
 
 
 def procedure_for(case: Case) -> Procedure:
-    module = import_module(f"{__name__}.{ACTIONS[case.diagnosis.action or ''].module}")
+    module = import_module(f"{__name__}.{case.action.module}")
     procedure: Procedure = module.PROCEDURE(case)
     return procedure

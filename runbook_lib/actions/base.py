@@ -55,9 +55,7 @@ class Procedure(ABC):
 
     def deviate(self, *notes: Note) -> None:
         """Record for good that the action did not do what the plan said."""
-        execution = self.case.execution
-        deviations = tuple(dict.fromkeys([*execution.deviations, *notes]))
-        self.case.update(execution=execution.model_copy(update={"deviations": deviations}))
+        self.case.update_execution(deviations=tuple(dict.fromkeys([*self.case.execution.deviations, *notes])))
 
     def faults_to_mend(self) -> list[Finding]:
         """The opening faults that this action mends; with --agent, not those of other agents."""

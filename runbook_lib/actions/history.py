@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib import snapshot
-from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
-from runbook_lib.incident.store import Store, incident_ids
+from runbook_lib.incident.store import readable_records
 from runbook_lib.places import snapshot_folder
 from runbook_lib.snapshot.database import PARTS
 from runbook_lib.snapshot.model import SUFFIX
@@ -61,9 +60,7 @@ class Archives:
         """Newest first. This incident's own backups are left out, so that making one cannot change its plan."""
         case = self._case
         folders = {snapshot_folder(None), snapshot_folder(case.request.backup_dir)}
-        for incident in incident_ids():
-            with suppress(RunbookError):
-                folders.update(Path(archive).parent for archive in Store(incident).record.archives)
+        folders.update(Path(archive).parent for record in readable_records() for archive in record.archives)
         own = set(case.record.archives) - {case.diagnosis.opening_snapshot.archive}
         archives = {os.path.realpath(path) for folder in folders for path in (*folder.glob(f"*{SUFFIX}"), *self._named)}
         found = []

@@ -8,7 +8,6 @@ from pathlib import Path
 from runbook_lib.actions.base import Preview, Procedure, blocked
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.rewrite import bytes_in, targets_for
-from runbook_lib.errors import RunbookError
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.chats import Session, chat_store, sessions_of
@@ -173,12 +172,7 @@ class NewSession(Procedure):
                     continue
                 output = reset_chat(openclaw, key)
                 if not (after := self._session(agent, key)) or after.messages:
-                    raise RunbookError(
-                        NOT_EMPTY.code,
-                        "The gateway did not empty the chat.",
-                        NOT_EMPTY.next.replace("{id}", self.case.id),
-                        detail=output.complaint,
-                    )
+                    raise self.case.error(NOT_EMPTY.about(detail=output.complaint))
                 # The gateway answers before its hook has written.
                 deadline = time.monotonic() + hook_seconds(openclaw.install)
                 while not self._copies(agent, key) and time.monotonic() < deadline:

@@ -12,7 +12,6 @@ from runbook_lib.actions.base import Preview, Procedure
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import sha256_of, write_atomically
 from runbook_lib.incident.record import Target
-from runbook_lib.places import private_folder
 from runbook_lib.rules.notes import note
 from runbook_lib.rules.vocabulary import Layer
 
@@ -43,7 +42,8 @@ class Rewrite(Procedure):
             plan.blockers.append(NOT_A_FILE.about(role, path))
             return
         if data is not None:
-            write_atomically(self._staged(_hash(data)), data)
+            self.case.staged.mkdir(mode=0o700, exist_ok=True)
+            write_atomically(self.case.staged / _hash(data), data)
         plan.choices[str(path)] = _transition(path, data)
         plan.targets += [t for t in targets_for(path, role, layer, removed=data is None) if t not in plan.targets]
 
@@ -80,13 +80,10 @@ class Rewrite(Procedure):
                     _own_like(folder, folder.parent.stat())
                 replace_file(real, data)
 
-    def _staged(self, digest: str) -> Path:
-        return private_folder("incidents", self.case.id, "staged") / digest
-
     def _contents(self, digest: str) -> bytes | None:
         if digest == _ABSENT:
             return None
-        if _state(staged := self._staged(digest)) != digest:
+        if _state(staged := self.case.staged / digest) != digest:
             raise RunbookError(
                 "staged_file_damaged",
                 "The approved contents of a file are no longer in the incident's folder.",

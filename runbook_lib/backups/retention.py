@@ -1,14 +1,15 @@
 """Which snapshots exist, what each is still good for, and which of them `prune` may remove."""
 
+import os
+import shutil
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from runbook_lib.errors import RunbookError
-from runbook_lib.incident.assessment import assess
+from runbook_lib.incident.assessment import OVERTAKEN, assess
 from runbook_lib.incident.record import Record
-from runbook_lib.incident.store import Store, incident_ids, now
+from runbook_lib.incident.store import Store, incident_ids, now, readable_records
 from runbook_lib.openclaw.whole import WHOLE_INSTALL
 from runbook_lib.places import runbook_home
 from runbook_lib.rules.vocabulary import ACTIONS, RESOLVED
@@ -24,13 +25,9 @@ class Holding(NamedTuple):
 
 def holdings(folder: Path | None) -> list[Holding]:
     """The snapshots in `folder`; by default, ours and those that incidents have put elsewhere. Oldest first."""
-    records, unreadable = [], []
-    for incident in incident_ids():
-        try:
-            records.append(Store(incident).record)
-        except RunbookError:
-            unreadable.append(incident)
-    unfinished = [*unreadable, *(record.incident for record in records if not _is_finished(record))]
+    records = readable_records()
+    finished = {record.incident for record in records if _is_finished(record)}
+    unfinished = [incident for incident in incident_ids() if incident not in finished]
     # Until it has acted, a repair may draw on any earlier snapshot.
     drawing = [r.incident for r in records if r.incident in unfinished and not r.execution and _draws_on_snapshots(r)]
     last_copies = {Path(archive).name for record in records for archive in _holding_last_copies(record)}
@@ -66,6 +63,14 @@ def reasons_to_keep(held: list[Holding], *, keep: int, older_than: timedelta) ->
     return {one.archive: reason for reason, summaries in reversed(rules) for one in summaries}
 
 
+def remove_staged_files() -> None:
+    """A repair's new contents may hold secrets. They are needed until the incident is over and cannot be undone."""
+    for record in readable_records():
+        staged = Store(record.incident).staged
+        if staged.exists() and _is_finished(record) and not any(os.path.exists(path) for path, _ in _undos(record)):
+            shutil.rmtree(staged)
+
+
 def _draws_on_snapshots(record: Record) -> bool:
     action = record.diagnosis and record.diagnosis.action
     return bool(action and "source" in ACTIONS[action].options)
@@ -81,15 +86,15 @@ def _is_finished(record: Record) -> bool:
     if record.interrupted or not record.diagnosis:
         return False
     found = assess(record, now())
-    rejected = not record.execution and record.approval and record.approval.decision == "rejected"
-    return bool(found.state in RESOLVED or found.verdict.rule <= 2 or record.undone or rejected)
+    closed = record.undone or record.rejected or OVERTAKEN.code in found.reasons
+    return found.state in RESOLVED or found.verdict.rule <= 2 or closed
 
 
 def _undos(record: Record) -> Iterator[tuple[str, str]]:
     command = f"runbook undo {record.incident}"
     if record.execution and record.backup and record.backup.snapshot and record.diagnosis:
         yield record.backup.snapshot.archive, command
-        if record.migrated_away or record.asking_wrote:
+        if record.traces.migration:
             yield record.diagnosis.opening_snapshot.archive, command
     for undo in record.undos if record.undone else ():
         yield undo.before.archive, f"{command} --redo"

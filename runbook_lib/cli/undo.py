@@ -23,19 +23,18 @@ def undo(
     from runbook_lib.views.briefing import line_for
     from runbook_lib.views.words import count
 
-    case, direction = Case(incident), "redo" if redo else "undo"
+    case = Case(incident)
     if yes and (folder := parse_request(backup_dir=backup_dir).backup_dir):
         case.update(request=case.request.model_copy(update={"backup_dir": folder}))
     reversal = (stage.revert if yes else stage.preview)(case, "redo" if redo else "undo")
     groups = {
-        "put_back": ("Put back from the snapshot", reversal.put_back if reversal else []),
-        "taken_away": (
-            "Changed or new since: saved in a new snapshot, then taken away",
-            reversal.take_away if reversal else [],
-        ),
-        "left_alone": ("Written since, and left where it is", reversal.leave if reversal else []),
+        "put_back": ("Put back from a snapshot", reversal.put_back),
+        "taken_away": ("Changed or new since: saved in a new snapshot, then taken away", reversal.take_away),
+        "canary_removed": ("The runbook's own canary: removed", reversal.canary),
+        "left_alone": ("Written since, and left where it is", reversal.leave),
     }
-    saved = case.record.undos[-1].before.archive if yes and reversal else None
+    undos = case.record.undos
+    saved = undos[-1].before.archive if yes and undos else None
     if yes:
         from runbook_lib.postmortem import write_postmortem
 
@@ -47,12 +46,11 @@ def undo(
             {"incident": case.id, "done": yes, "saved_in": saved} | {k: paths for k, (_, paths) in groups.items()}
         )
     for heading, paths in groups.values():
-        listing = Note(
-            code=direction, text=count(len(paths), "file or folder", "files and folders"), detail="\n".join(paths)
-        )
-        print_briefing({heading: [line_for(listing)]} if paths else {})
+        amount = count(len(paths), "file or folder", "files and folders")
+        print_briefing({heading: [line_for(Note(code="undo", text=amount, detail="\n".join(paths)))]} if paths else {})
     if not yes:
-        print("\nNothing has been changed. Going back also brings back any fault that was mended.")
+        print("\nNothing has been changed. --json lists every path.")
+        print("Going back also brings back any fault that was mended.\n" * (not redo), end="")
         print(f"To do it: runbook undo {case.id}{' --redo' * redo} --yes")
     elif saved:
         print(f"\nDone. What stood there is in {saved}")

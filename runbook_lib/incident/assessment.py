@@ -17,6 +17,11 @@ REVOKED = note("approval_revoked", "The approval was revoked.", _APPROVE_AGAIN)
 EXPIRED = note("approval_expired", "The approval has expired.", _APPROVE_AGAIN)
 SPENT = note("approval_spent", "This approval has been used already.", "Open a new incident.")
 PLAN_CHANGED = note("plan_changed", "The plan or the config changed after the approval.", _APPROVE_AGAIN)
+OVERTAKEN = note(
+    "install_changed_by_another_incident",
+    "Another incident has acted on this install since this one was opened, so its diagnosis no longer holds.",
+    "See whether anything is still wrong with `runbook check`; if so, open a new incident.",
+)
 UNFINISHED = note(
     "action_unfinished",
     "The action stopped part of the way.",
@@ -27,6 +32,9 @@ NOT_CHECKED = note(
 )
 UNDONE = note("undone", "The action was undone.", "If the fault is back, open a new incident.")
 UNDO_UNFINISHED = note("undo_unfinished", "An undo stopped part of the way.", "Run `runbook undo {id} --yes` again.")
+REDO_UNFINISHED = note(
+    "undo_unfinished", "Taking the undo back stopped part of the way.", "Run `runbook undo {id} --redo --yes` again."
+)
 
 # The gate has no state for these, and its usual words would make them sound unfinished.
 _CLOSED = {
@@ -140,7 +148,8 @@ def _particulars(receipts: Receipts, verdict: Verdict, now: datetime) -> Sequenc
 def _why_unverified(receipts: Receipts) -> Sequence[NoteReceipt]:
     execution, verification = receipts.execution, receipts.verification
     if receipts.undone:
-        return [UNDONE if receipts.undos[-1].finished_at else UNDO_UNFINISHED]
+        last = receipts.undos[-1]
+        return [UNDONE if last.finished_at else UNDO_UNFINISHED if last.direction == "undo" else REDO_UNFINISHED]
     if not execution or not execution.finished_at:
         return [UNFINISHED]
     if not verification:

@@ -15,6 +15,8 @@ from runbook_lib.openclaw.cli import OpenClaw, find_program, packaged_version
 from runbook_lib.openclaw.install import Install, locate, require_install, selector_of
 from runbook_lib.places import runbook_home, snapshot_folder
 from runbook_lib.progress import progress_bar
+from runbook_lib.rules.notes import Note
+from runbook_lib.rules.vocabulary import ACTIONS, Action
 
 
 class Case(Store):
@@ -78,6 +80,10 @@ class Case(Store):
         return self.record.diagnosis or self._lacks("diagnosis")
 
     @property
+    def action(self) -> Action:
+        return ACTIONS[self.diagnosis.action or self._lacks("action")]
+
+    @property
     def plan(self) -> Plan:
         return self.record.plan or self._lacks("plan")
 
@@ -95,6 +101,12 @@ class Case(Store):
         if not self._index or self._index.archive != archive or not archive.exists():
             self._index = snapshot.read_index(archive)
         return self._index
+
+    def update_execution(self, **changes: object) -> None:
+        self.update(execution=self.execution.model_copy(update=changes))
+
+    def error(self, note: Note) -> RunbookError:
+        return RunbookError(note.code, note.text, note.next.replace("{id}", self.id), detail=note.detail)
 
     def take_snapshot(
         self, roots: Iterable[str | Path], label: str, *, live: bool, skip_unreadable: bool = False

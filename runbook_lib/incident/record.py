@@ -1,5 +1,9 @@
 """The private record of an incident: its receipts, plus the real paths and names behind them."""
 
+from typing import NamedTuple
+
+from pydantic import Field
+
 from runbook_lib.incident.receipts import (
     ApprovalReceipt,
     BackupReceipt,
@@ -17,9 +21,6 @@ from runbook_lib.incident.request import Request
 from runbook_lib.rules.notes import Finding, Model, Note
 from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.snapshot.database import SIDECARS
-
-Stamp = tuple[int, int]  # a path's mode and mtime
-Written = dict[str, tuple[Stamp | None, Stamp | None]]  # by path: before and after
 
 
 class SavedSnapshot(SnapshotReceipt):
@@ -51,7 +52,6 @@ class Plan(PlanReceipt):
     restore: tuple[str, ...] = ()  # put back after a reset
     choices: dict[str, str] = {}  # what the action decided, such as a source and its hash; part of the digest
     diff: str = ""  # for the approver, secrets masked
-    times_around: dict[str, tuple[int, str]] = {}  # of the folders that hold a target, for undo
 
     @property
     def keeps_memory(self) -> bool:
@@ -124,6 +124,26 @@ class Undo(UndoReceipt):
     before: SavedSnapshot  # what stood there when it began
 
 
+class Stamp(NamedTuple):
+    is_folder: bool
+    mode: int
+    mtime_ns: int
+
+
+class Change(NamedTuple):
+    before: Stamp | None  # None: nothing was there
+    after: Stamp | None
+
+
+class Traces(Model):
+    """What the runbook has changed beside the action, by path. `stages/traces.py` keeps it, for undo."""
+
+    migration: dict[str, Change] = {}  # what OpenClaw changed before the action, when it was merely asked
+    used_meanwhile: bool = False  # others have written there too, so the migration cannot be reversed as a whole
+    written: dict[str, int] = {}  # by our checks or an undo, after the action: the mtime that we left
+    folder_times: dict[str, tuple[int, str]] = {}  # of folders in no snapshot: the mtime, and a hash of the listing
+
+
 class Record(Receipts):
     request: Request
     selector: dict[str, str]  # the environment that chose the install
@@ -134,11 +154,7 @@ class Record(Receipts):
     # What we have done to the install for the time being, so that a crash cannot make us forget it.
     service_stopped: bool = False
     canaries: tuple[Canary, ...] = ()
-    # What undo needs to tell our own traces from the user's work.
-    side_effects: dict[str, int] = {}  # what our checks or an undo wrote among the kept files, with its mtime
-    migrated_away: tuple[str, ...] = ()  # removed by OpenClaw when we first asked it; in the opening snapshot
-    asking_wrote: Written | None = {}  # in the state folder; None if others did too
-    checks_wrote: Written = {}  # behind a linked workspace
+    traces: Traces = Field(default_factory=Traces)
     diagnosis: Diagnosis | None = None
     plan: Plan | None = None
     backup: Backup | None = None
@@ -152,6 +168,10 @@ class Record(Receipts):
         """An action or an undo has started and not finished."""
         last = self.undos[-1] if self.undos else self.execution
         return bool(last and not last.finished_at)
+
+    @property
+    def rejected(self) -> bool:
+        return bool(self.approval and self.approval.decision == "rejected")
 
     @property
     def has_loose_ends(self) -> bool:

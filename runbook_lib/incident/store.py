@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,7 @@ class Store:
         if not _ID.fullmatch(incident) or not self.folder.is_dir():
             raise UsageError("unknown_incident", "There is no incident with that id.", _LIST_THEM, detail=incident)
         self.lock = FileLock(self.folder / "record.lock")
+        self.staged = self.folder / "staged"  # the contents that a repair will write, by hash
 
     @staticmethod
     def create(record: Record) -> None:
@@ -106,6 +108,14 @@ class Store:
                 "Make the reports folder writable, then resume.",
                 detail=str(error),
             ) from None
+
+
+def readable_records() -> list[Record]:
+    records = []
+    for incident in incident_ids():
+        with suppress(RunbookError):
+            records.append(Store(incident).record)
+    return records
 
 
 def _save(folder: Path, record: Record) -> None:

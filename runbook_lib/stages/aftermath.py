@@ -1,14 +1,9 @@
-"""What the install looks like after the checks: faults that remain, and traces that the checks left."""
+"""The faults that remain after the checks."""
 
-import contextlib
-from collections.abc import Iterator
-
-from runbook_lib import snapshot
 from runbook_lib.actions import procedure_for
 from runbook_lib.actions.last_copies import LAST_COPIES_GO
 from runbook_lib.diagnosis import examine, fact_failures
 from runbook_lib.incident.case import Case
-from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.rules.notes import Finding, Note
 from runbook_lib.stages.verification_notes import OTHER_FAULTS, SERVICE_DOWN
 
@@ -38,19 +33,3 @@ def what_remains(case: Case) -> tuple[list[Note], list[Note]]:
 def _is_serious(fault: Finding) -> bool:
     """One that only the operator can mend, such as an overlong note, was merely hidden by the fault in hand."""
     return fault.certain and fault.action is not None
-
-
-@contextlib.contextmanager
-def noting_side_effects(case: Case) -> Iterator[None]:
-    """A first turn seeds templates into a workspace. Undo removes those, and must not take them for the user's."""
-    roots = [] if gateway_runs(case.install) else case.plan.restore
-    before = snapshot.scan(roots).entries
-    try:
-        yield
-    finally:
-        written = {
-            path: entry.mtime_ns
-            for path, entry in snapshot.scan(roots).entries.items()
-            if path not in before or (entry.kind != "dir" and entry.mtime_ns != before[path].mtime_ns)
-        }
-        case.update(side_effects=case.record.side_effects | written)

@@ -6,14 +6,13 @@ from collections import defaultdict
 from pathlib import Path
 
 from runbook_lib import snapshot
-from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.receipts import CHECKLIST, Coverage
 from runbook_lib.incident.record import Backup, Plan, SavedSnapshot
 from runbook_lib.openclaw.memory import is_canary, memory_files
 from runbook_lib.rules.notes import note
 from runbook_lib.rules.targets import owners
-from runbook_lib.rules.vocabulary import ACTIONS, Layer
+from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.stages.official import OfficialArchive, official_archive
 
 _ELSEWHERE = "`runbook resume {id} --backup-dir FOLDER` puts it elsewhere."
@@ -70,7 +69,7 @@ def back_up(case: Case) -> None:
 def refresh_backup(case: Case) -> None:
     """The backup that the action relies on: the earlier one if it is whole and nothing has changed."""
     plan, earlier = case.plan, case.record.backup
-    live = not ACTIONS[case.diagnosis.action or ""].stops_gateway and plan.gateway != "not_running"
+    live = not case.action.stops_gateway and plan.gateway != "not_running"
     if earlier and earlier.plan_digest == plan.digest and _still_good(case):
         return
     fresh = _backup(case, "action", live=live, official=None)
@@ -82,8 +81,7 @@ def refresh_backup(case: Case) -> None:
         kept = {"official_archive": earlier.official_archive, "remarks": earlier.remarks, "coverage": coverage}
         fresh = fresh.model_copy(update=kept)
     if case.record.execution and not all(fresh.checklist.values()):
-        problem = fresh.problems[0] if fresh.problems else FAILED
-        raise RunbookError(problem.code, problem.text, problem.next.replace("{id}", case.id), detail=problem.detail)
+        raise case.error(fresh.problems[0] if fresh.problems else FAILED)
     case.update(backup=fresh)
 
 
@@ -99,8 +97,7 @@ def _still_good(case: Case) -> bool:
 
 def _roots(case: Case) -> list[str]:
     """For a reset, durable memory too, as it is now: notes may have been written since the plan."""
-    is_reset = ACTIONS[case.diagnosis.action or ""].is_reset
-    return [*case.plan.paths, *case.plan.protect, *(_memory(case) if is_reset else ())]
+    return [*case.plan.paths, *case.plan.protect, *(_memory(case) if case.action.is_reset else ())]
 
 
 def _memory(case: Case) -> list[str]:

@@ -17,7 +17,7 @@ from runbook_lib.progress import progress_bar
 from runbook_lib.rules.choice import choose, heeding
 from runbook_lib.rules.notes import Finding
 from runbook_lib.rules.vocabulary import Layer
-from runbook_lib.stages.traces import noting_writes
+from runbook_lib.stages.traces import noting_migration
 
 # With a fault here, OpenClaw cannot reach its embedding provider, or should not be let near the index.
 _BEFORE_THE_PROVIDER = (Layer.WORKSPACE, Layer.CONFIG, Layer.STATE)
@@ -60,7 +60,7 @@ def name_the_layer(case: Case, opening: Opening) -> None:
     # The files come first, because asking OpenClaw can change the evidence.
     findings = findings_given(True)
     openclaw = replace(openclaw, install=install)
-    with progress_bar("Asking OpenClaw"), noting_writes(case):
+    with progress_bar("Asking OpenClaw"), noting_migration(case):
         accepted, _ = openclaw.validate()
         if not accepted:
             findings = findings_given(accepted)

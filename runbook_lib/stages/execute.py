@@ -13,11 +13,10 @@ from runbook_lib.incident.receipts import Step
 from runbook_lib.incident.record import AgentMemory, Execution
 from runbook_lib.incident.store import now
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.vocabulary import ACTIONS
-from runbook_lib.stages import canary
+from runbook_lib.stages import canary, traces
 from runbook_lib.stages.backup import refresh_backup
 from runbook_lib.stages.plan import fresh_plan
-from runbook_lib.stages.writers import require_no_writers, restart_service, service_stopped, sole_actor
+from runbook_lib.stages.writers import require_no_writers, restart_service, service_stopped, sole_actor, tell_neighbours
 
 _SNAPSHOT_ATTEMPTS = 3
 
@@ -32,8 +31,7 @@ def act(case: Case) -> None:
             tidy(case)
             case.require(9)
             return
-        stops = ACTIONS[case.diagnosis.action or ""].stops_gateway
-        with service_stopped(case) if stops else contextlib.nullcontext():
+        with service_stopped(case) if case.action.stops_gateway else contextlib.nullcontext():
             try:
                 _prepare(case)
                 _run_steps(case)
@@ -62,8 +60,7 @@ def _remove_idle_canary(case: Case) -> None:
 
 
 def _prepare(case: Case) -> None:
-    action = ACTIONS[case.diagnosis.action or ""]
-    resumed = case.record.execution is not None
+    action, resumed = case.action, case.record.execution is not None
     if resumed and procedure_for(case).has_begun():
         if action.stops_gateway:
             require_no_writers(case)
@@ -76,12 +73,14 @@ def _prepare(case: Case) -> None:
     if resumed:
         carry_on(case)
     _plan_again(case)
+    if not resumed:
+        traces.note_folder_times(case)
     if action.is_reset and case.plan.keeps_memory and not (resumed and case.record.canaries):
         canary.plant(case, procedure_for(case).expected_memory())
     memory = _settle(case, writers_stopped=action.stops_gateway)
     planted = canary.planted_paths(case.record.canaries)
     if resumed:
-        case.update(execution=case.execution.model_copy(update={"memory": memory, "planted": planted}))
+        case.update_execution(memory=memory, planted=planted)
     else:
         spend(case, Execution(started_at=now(), memory=memory, planted=planted))
 
@@ -114,7 +113,7 @@ def _plan_again(case: Case) -> None:
             refresh_backup(case)  # so that the new plan needs nothing but a new approval
         case.require(9)
     elif obstacle := next(iter((*plan.overreach, *plan.blockers)), None):
-        raise RunbookError(obstacle.code, obstacle.text, obstacle.next.replace("{id}", case.id), detail=obstacle.detail)
+        raise case.error(obstacle)
     elif not same:
         raise cannot_carry_on(case, "plan_changed", "The install has changed since the action was interrupted.")
 
@@ -123,15 +122,15 @@ def _run_steps(case: Case) -> None:
     for name, work in procedure_for(case).steps().items():
         if not any(step.name == name and step.finished_at for step in case.execution.journal):
             _journalled(case, name, work)
-    case.update(execution=case.execution.model_copy(update={"finished_at": now()}))
+    tell_neighbours(case)  # first, because nothing here runs again once the action is finished
+    case.update_execution(finished_at=now())
 
 
 def _journalled(case: Case, name: str, work: Callable[[], None]) -> None:
     earlier, intent = case.execution.journal, Step(name=name, started_at=now())
 
     def write(**result: object) -> None:
-        journal = (*earlier, intent.model_copy(update=result))
-        case.update(execution=case.execution.model_copy(update={"journal": journal}))
+        case.update_execution(journal=(*earlier, intent.model_copy(update=result)))
 
     write()
     try:

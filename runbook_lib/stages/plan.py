@@ -2,24 +2,21 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from runbook_lib import snapshot
 from runbook_lib.actions import procedure_for
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.digest import plan_digest
 from runbook_lib.incident.record import Plan, Target
-from runbook_lib.incident.store import now
+from runbook_lib.incident.store import now, readable_records
 from runbook_lib.openclaw.archives import preview_roots
 from runbook_lib.openclaw.memory import is_canary
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.targets import owners
-from runbook_lib.rules.vocabulary import ACTIONS
-from runbook_lib.snapshot.database import SIDECARS
 from runbook_lib.stages.hazards import hazards
 from runbook_lib.stages.official import describe_preview
 from runbook_lib.stages.own_checks import unusable_checks
-from runbook_lib.stages.traces import noting_writes, times_around
+from runbook_lib.stages.traces import noting_migration
 from runbook_lib.stages.verification_notes import disclosures
 from runbook_lib.stages.writers import gateway_outlook, overtaken
 
@@ -29,18 +26,18 @@ def make_plan(case: Case) -> None:
     case.require(3)
     if case.record.execution:
         return
-    first = not case.record.plan
     with progress_bar("Dry run"):
         plan = fresh_plan(case, with_official_preview=True)
     with case.lock:
         if not case.record.execution:
-            case.update(plan=plan, migrated_away=_migrated_away(case) if first else case.record.migrated_away)
+            case.update(plan=plan)
 
 
 def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
-    action, openclaw, record = ACTIONS[case.diagnosis.action or ""], case.openclaw, case.record
+    action, openclaw, record = case.action, case.openclaw, case.record
     gateway, in_the_way = gateway_outlook(case, must_stop=action.stops_gateway)
-    with noting_writes(case), ThreadPoolExecutor(1 if openclaw.install.dialect.every_command_writes else 2) as pool:
+    at_once = 1 if openclaw.install.dialect.every_command_writes else 2
+    with noting_migration(case), ThreadPoolExecutor(at_once) as pool:
         previewed = pool.submit(procedure_for(case).preview)
         official = pool.submit(preview_roots, openclaw) if action.is_reset and with_official_preview else None
     preview, install = previewed.result(), case.install
@@ -48,7 +45,8 @@ def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
     closed = preview.overreach or any(blocker.code == "target_refused" for blocker in preview.blockers)
     tree = snapshot.scan([] if closed else [target.path for target in preview.targets])
     preview.targets = _measured(preview.targets, tree)
-    preview.blockers += [*hazards(case, preview.targets, tree), *overtaken(case), *in_the_way]
+    preview.blockers[:0] = overtaken(record, readable_records())
+    preview.blockers += [*hazards(case, preview.targets, tree), *in_the_way]
     preview.blockers += unusable_checks(case, is_reset=action.is_reset)
     earlier = record.plan.official_preview if record.plan else ()
     plan = Plan(
@@ -56,7 +54,6 @@ def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
         digest="",
         made_at=now(),
         gateway=gateway,
-        times_around=times_around(target.path for target in preview.targets),
         measured=not closed,
         checks=disclosures(record.request, is_reset=action.is_reset),
         official_preview=describe_preview(official, install, preview.targets, tree) if official else earlier,
@@ -76,11 +73,3 @@ def _measured(targets: list[Target], tree: snapshot.Tree) -> list[Target]:
         )
         for t in targets
     ]
-
-
-def _migrated_away(case: Case) -> tuple[str, ...]:
-    diagnosis = case.diagnosis
-    if diagnosis.gateway_running or not case.install.dialect.every_command_writes:
-        return ()
-    opening = snapshot.read_index(Path(diagnosis.opening_snapshot.archive))
-    return tuple(path for path in opening.entries if not os.path.lexists(path) and not path.endswith(SIDECARS))

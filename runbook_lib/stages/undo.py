@@ -1,7 +1,7 @@
 """Puts an action's targets back from its snapshot. It needs no working OpenClaw, and can itself be undone."""
 
 import os
-from contextlib import suppress
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,69 +14,139 @@ from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import starts_as
 from runbook_lib.incident.record import MemoryFile, Undo
 from runbook_lib.incident.store import now
+from runbook_lib.openclaw.config import children
+from runbook_lib.openclaw.memory import is_canary
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.targets import owners
-from runbook_lib.rules.vocabulary import ACTIONS
 from runbook_lib.stages import canary, traces
 from runbook_lib.stages.execute import files_changing, tidy
-from runbook_lib.stages.writers import require_no_writers, service_stopped, sole_actor
+from runbook_lib.stages.writers import require_no_writers, service_stopped, sole_actor, tell_neighbours
 
 Direction = Literal["undo", "redo"]
 
 
 class Reversal(NamedTuple):
-    source: snapshot.Snapshot
-    put_back: list[str]
-    take_away: list[str]  # after they have been snapshotted
-    leave: list[str]  # written since, among files that the action had kept
+    """Every path that an undo or a redo changes. It does nothing else, except that folders get their times back."""
+
+    canary: Sequence[str] = ()  # our own files, which go unsaved
+    put_back: Sequence[str] = ()
+    take_away: Sequence[str] = ()  # after they have been snapshotted
+    leave: Sequence[str] = ()  # written since, among files that the action had kept
+    unmigration: traces.Unmigration | None = None  # its paths are among those above
 
 
-def preview(case: Case, direction: Direction) -> Reversal | None:
-    """None if the action never started, and there is only tidying up to do."""
-    record = case.record
-    return None if not record.execution and record.has_loose_ends else _reversal(case, direction)
+def preview(case: Case, direction: Direction) -> Reversal:
+    ours = _canary_files(case)
+    if _only_tidying(case):
+        return Reversal(canary=ours)
+    found = _reversal(case, direction, _source(case, direction))
+    take_away, leave = ([path for path in paths if path not in ours] for paths in (found.take_away, found.leave))
+    return found._replace(canary=ours, take_away=take_away, leave=leave)
 
 
-def _reversal(case: Case, direction: Direction) -> Reversal:
-    source = _source(case, direction)
-    changes = snapshot.changes(source, case.plan.paths)
-    if _changed_nothing(case):
-        return Reversal(source, put_back=[], take_away=[], leave=[*changes.added, *changes.modified])
-    kept = owners(changes.modified, case.plan.restore)
-    edited = [path for path in kept if direction == "redo" or _is_newer_work(case, source.entries[path])]
-    traced = case.record.side_effects
-    leave = [path for path in (*owners(changes.added, case.plan.restore), *edited) if not _is_our_trace(path, traced)]
-    ours = set(case.execution.planted)
-    settled = ours.union(leave)
-    return Reversal(
-        source,
-        put_back=[path for path in (*changes.removed, *changes.modified) if path not in settled],
-        take_away=[path for path in (*changes.added, *changes.modified) if path not in settled],
-        leave=leave,
-    )
-
-
-def revert(case: Case, direction: Direction) -> Reversal | None:
+def revert(case: Case, direction: Direction) -> Reversal:
     """Do what `preview` shows."""
     # The record is read under the lock: a kernel whose command was killed goes on for a moment.
     with sole_actor(case):
-        if not case.record.execution and case.record.has_loose_ends:
+        ours = _canary_files(case)
+        if _only_tidying(case):
             tidy(case)
-            return None
+            return Reversal(canary=ours)
         source = _source(case, direction)
         with progress_bar("Checking the snapshot") as progress:
             snapshot.verify(source.archive, progress=progress)
         with service_stopped(case):
             require_no_writers(case)
-            return _revert(case, direction)
+            canary.remove(case)
+            return _revert(case, direction, source)._replace(canary=ours)
 
 
-def _revert(case: Case, direction: Direction) -> Reversal:
-    canary.remove(case)
-    before = case.take_snapshot(case.plan.paths, f"before-{direction}", live=False)
-    reversal = _reversal(case, direction)
-    late = snapshot.changes(snapshot.read_index(Path(before.archive)), case.plan.paths)
-    if unsaved := sorted({*late.added, *late.modified}.intersection(reversal.take_away)):
+def _only_tidying(case: Case) -> bool:
+    record = case.record
+    return not record.execution and record.has_loose_ends
+
+
+def _canary_files(case: Case) -> list[str]:
+    """What `canary.remove` will find. A folder that was made for a canary goes only if nothing else is in it."""
+    record = case.record
+    strays = filter(is_canary, record.execution.planted if record.execution and not record.canaries else ())
+    results = (snapshot.anchor(one.result) for one in record.canaries)
+    ours = {path for path in (*canary.planted_paths(record.canaries), *strays, *results) if os.path.lexists(path)}
+    return sorted(path for path in ours if ours.issuperset(map(str, children(Path(path)))))
+
+
+def _source(case: Case, direction: Direction) -> snapshot.Snapshot:
+    record = case.record
+    if not record.execution:
+        raise UsageError("nothing_to_undo", "This incident has not changed the install.", "There is nothing to do.")
+    if direction == "undo":
+        if record.undone and not record.interrupted:
+            redo = f"`runbook undo {case.id} --redo` takes that back."
+            raise UsageError("already_undone", "This incident is undone already.", redo)
+        return case.snapshot
+    if not record.undone:
+        raise UsageError("nothing_to_redo", "There is no undo to take back.", "There is nothing to do.")
+    # An undo that was interrupted has several entries, and the first saw the install as it was.
+    entries = [entry for entry in reversed(record.undos) if entry.direction == "undo" or entry.finished_at]
+    *_, first = takewhile(lambda entry: entry.direction == "undo", entries)
+    return snapshot.read_index(Path(first.before.archive))
+
+
+def _scope(case: Case, source: snapshot.Snapshot) -> list[str]:
+    """The targets; for a redo, also the seeds that the undo took from outside them."""
+    record = case.record
+    from_undo = any(entry.before.archive == str(source.archive) for entry in record.undos)
+    seeds = [root for root in source.roots if from_undo and root in record.traces.written and not os.path.lexists(root)]
+    return [*case.plan.paths, *seeds]
+
+
+def _reversal(case: Case, direction: Direction, source: snapshot.Snapshot) -> Reversal:
+    changes, kept = snapshot.changes(source, _scope(case, source)), case.plan.restore
+    if _changed_nothing(case):
+        return Reversal(leave=[*changes.added, *changes.modified])
+    edited = [p for p in owners(changes.modified, kept) if direction == "redo" or _is_newer_work(case, source, p)]
+    since = {path for path in (*owners(changes.added, kept), *edited) if not _is_half_restored(path)}
+    leave = since.difference(traces.still_ours(case, since))
+    settled = leave.union(case.execution.planted)
+    put_back = {*changes.removed, *changes.modified} - settled
+    take_away = {*changes.added, *changes.modified} - settled
+    earlier = traces.unmigration(case, leave=leave) if direction == "undo" else None
+    if earlier:
+        put_back.difference_update(earlier.new)
+        put_back.update(earlier.files, (folder for folder in earlier.folders if not os.path.isdir(folder)))
+        take_away.update(p for p in (*earlier.files, *earlier.new) if os.path.lexists(p) and snapshot.anchor(p) == p)
+    if direction == "undo":
+        take_away.update(traces.seeds_outside_targets(case))
+    return Reversal(put_back=sorted(put_back), take_away=sorted(take_away), leave=sorted(leave), unmigration=earlier)
+
+
+def _changed_nothing(case: Case) -> bool:
+    """The action was interrupted before its first change, so whatever differs is the user's own work."""
+    if case.execution.finished_at or any(entry.put_back or entry.taken_away for entry in case.record.undos):
+        return False
+    return not procedure_for(case).has_begun()
+
+
+def _is_newer_work(case: Case, source: snapshot.Snapshot, path: str) -> bool:
+    """Whether a kept file that differs grew out of the original. If not, it may be a template seeded in its place."""
+    execution, was = case.execution, source.entries[path]
+    if execution.finished_at and not any(path in note.detail for note in execution.deviations):
+        return True
+    original = MemoryFile(size=was.size, sha256=was.sha256)
+    return was.kind == "file" and os.path.isfile(path) and starts_as(Path(path), original)
+
+
+def _is_half_restored(path: str) -> bool:
+    return os.path.basename(path).startswith(TEMPORARY_PREFIX) and path.endswith(".part")
+
+
+def _revert(case: Case, direction: Direction, source: snapshot.Snapshot) -> Reversal:
+    roots = [*case.plan.paths, *traces.seeds_outside_targets(case)]
+    before = case.take_snapshot(roots, f"before-{direction}", live=False)
+    reversal = _reversal(case, direction, source)
+    saved = snapshot.read_index(Path(before.archive))
+    late = set(snapshot.changes(saved).modified)
+    if unsaved := [path for path in reversal.take_away if path in late or path not in saved.entries]:
         raise files_changing(unsaved)
     entry = Undo(
         direction=direction,
@@ -89,42 +159,22 @@ def _revert(case: Case, direction: Direction) -> Reversal:
     earlier = case.record.undos
     case.update(undos=(*earlier, entry), verification=None)
     if not _changed_nothing(case):
-        _apply(case, reversal, direction)
+        _apply(case, reversal, source)
     if direction == "undo":
-        traces.take_back(case)
+        traces.restore_folder_times(case)
     case.update(undos=(*earlier, entry.model_copy(update={"finished_at": now()})))
+    tell_neighbours(case)
     return reversal
 
 
-def _changed_nothing(case: Case) -> bool:
-    """The action was interrupted before its first change, so whatever differs is the user's own work."""
-    if case.execution.finished_at or any(entry.put_back or entry.taken_away for entry in case.record.undos):
-        return False
-    is_reset = ACTIONS[case.diagnosis.action or ""].is_reset
-    return not (procedure_for(case).has_begun() if is_reset else case.execution.journal)
-
-
-def _is_newer_work(case: Case, was: snapshot.Entry) -> bool:
-    """Whether a kept file that differs grew out of the original. If not, it may be a template seeded in its place."""
-    execution = case.execution
-    if execution.finished_at and not any(was.path in note.detail for note in execution.deviations):
-        return True
-    original = MemoryFile(size=was.size, sha256=was.sha256)
-    return was.kind == "file" and os.path.isfile(was.path) and starts_as(Path(was.path), original)
-
-
-def _apply(case: Case, reversal: Reversal, direction: Direction) -> None:
-    record, paths = case.record, case.plan.paths
+def _apply(case: Case, reversal: Reversal, source: snapshot.Snapshot) -> None:
+    scope, earlier = _scope(case, source), reversal.unmigration
     snapshot.remove(reversal.take_away)
-    written = {path: reversal.source.entries[path].mtime_ns for path in owners(reversal.put_back, case.plan.restore)}
-    case.update(side_effects=record.side_effects | written)  # first, so that a crash cannot make us forget them
+    coming = source.entries | ({path: earlier.opening.entries[path] for path in earlier.files} if earlier else {})
+    # First, so that a crash cannot make us forget them.
+    traces.note_written(case, (coming[path] for path in owners(reversal.put_back, case.plan.restore) if path in coming))
     with progress_bar("Putting back") as progress:
-        if direction == "undo" and (migrated := list(owners(record.migrated_away, paths))):
-            with suppress(snapshot.SnapshotError):  # without these, the migrated database still has what they held
-                snapshot.put_back(snapshot.read_index(Path(case.diagnosis.opening_snapshot.archive)), migrated)
-        conflicts = snapshot.put_back(
-            reversal.source, paths, exclude=_only_ours(case, reversal.source), progress=progress
-        )
+        conflicts = snapshot.put_back(source, scope, exclude=_only_ours(case, source), progress=progress)
     if stuck := sorted(set(conflicts) - set(reversal.leave)):
         raise RunbookError(
             "undo_incomplete",
@@ -132,6 +182,8 @@ def _apply(case: Case, reversal: Reversal, direction: Direction) -> None:
             "Move those aside, then run the same command again.",
             detail="\n".join(stuck),
         )
+    if earlier:
+        earlier.apply()
 
 
 def _only_ours(case: Case, source: snapshot.Snapshot) -> list[str]:
@@ -139,28 +191,3 @@ def _only_ours(case: Case, source: snapshot.Snapshot) -> list[str]:
     planted = case.execution.planted
     used = {folder for path, folder in owners(source.entries, planted).items() if path not in planted}
     return [path for path in planted if path not in used and not os.path.isdir(path)]
-
-
-def _source(case: Case, direction: Direction) -> snapshot.Snapshot:
-    record = case.record
-    if not record.execution:
-        raise UsageError("nothing_to_undo", "This incident has not changed the install.", "There is nothing to do.")
-    last = record.undos[-1] if record.undos else None
-    if direction == "undo" and last and last.direction == "undo" and last.finished_at:
-        raise UsageError(
-            "already_undone", "This incident is undone already.", f"`runbook undo {case.id} --redo` takes that back."
-        )
-    if direction == "undo":
-        return case.snapshot
-    if not record.undone:
-        raise UsageError("nothing_to_redo", "There is no undo to take back.", "There is nothing to do.")
-    # An undo that was interrupted has several entries, and the first saw the install as it was.
-    entries = [entry for entry in reversed(record.undos) if entry.direction == "undo" or entry.finished_at]
-    *_, first = takewhile(lambda entry: entry.direction == "undo", entries)
-    return snapshot.read_index(Path(first.before.archive))
-
-
-def _is_our_trace(path: str, side_effects: dict[str, int]) -> bool:
-    if os.path.basename(path).startswith(TEMPORARY_PREFIX) and path.endswith(".part"):
-        return True  # half of a file, from a restore that was killed
-    return path in side_effects and (os.path.isdir(path) or os.lstat(path).st_mtime_ns == side_effects[path])

@@ -22,7 +22,7 @@ from runbook_lib.rules.notes import Note
 from runbook_lib.rules.vocabulary import VERIFIED
 from runbook_lib.stages import canary
 from runbook_lib.stages import verification_notes as why
-from runbook_lib.stages.aftermath import noting_side_effects, what_remains
+from runbook_lib.stages.aftermath import what_remains
 from runbook_lib.stages.traces import noting_seeds
 from runbook_lib.stages.writers import restart_service, sole_actor
 
@@ -45,7 +45,7 @@ def checking(case: Case) -> Iterator["Checks"]:
         case.update(verification=None)
         try:
             canary.ready_for_checks(case)
-            with noting_side_effects(case), noting_seeds(case), ThreadPoolExecutor(1) as background:
+            with noting_seeds(case), ThreadPoolExecutor(1) as background:
                 checks = Checks(case, background)
                 yield checks
         finally:

@@ -11,9 +11,10 @@ from typing import Literal
 
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError
+from runbook_lib.incident.assessment import OVERTAKEN
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Record
-from runbook_lib.incident.store import Store, incident_ids
+from runbook_lib.incident.store import Store, readable_records
 from runbook_lib.openclaw import gateway
 from runbook_lib.rules.notes import Note, note
 
@@ -24,11 +25,6 @@ IN_THE_WAY = note(
     "gateway_running",
     "A gateway or another OpenClaw command is using this install. It is no managed service, so it is yours to stop.",
     "Stop it where you started it (Ctrl-C), then `runbook resume {id}`.",
-)
-OVERTAKEN = note(
-    "install_changed_by_another_incident",
-    "Another incident has acted on this install since this one was opened, so its diagnosis no longer holds.",
-    "See whether anything is still wrong with `runbook check`; if so, open a new incident.",
 )
 
 Outlook = Literal["not_running", "left_running", "stopped_and_restarted", "in_the_way"]
@@ -46,14 +42,27 @@ def gateway_outlook(case: Case, *, must_stop: bool) -> tuple[Outlook, list[Note]
     return "stopped_and_restarted" if stopped_by_us or service is not None else "not_running", []
 
 
-def overtaken(case: Case) -> list[Note]:
+def overtaken(record: Record, others: list[Record]) -> list[Note]:
     """Two incidents about one fault must not both reset."""
-    opened = case.record.opened_at
     return [
         OVERTAKEN.about(detail=other.incident)
-        for other in _neighbours(case)
-        if other.execution and other.execution.started_at > opened and not other.undone
+        for other in _neighbours(record, others)
+        if other.execution and other.execution.started_at > record.opened_at and not other.undone
     ]
+
+
+def tell_neighbours(case: Case) -> None:
+    """After an action or its undo, so that a plan that waits for approval shows what its execution would find."""
+    records = readable_records()
+    for waiting in _neighbours(case.record, records):
+        if waiting.execution or waiting.rejected:
+            continue
+        with contextlib.suppress(RunbookError, OSError), (store := Store(waiting.incident)).lock:
+            record = store.record
+            if (plan := record.plan) and not record.execution:
+                blockers = (*overtaken(record, records), *(one for one in plan.blockers if one.code != OVERTAKEN.code))
+                if blockers != plan.blockers:
+                    store.update(plan=plan.model_copy(update={"blockers": blockers}))
 
 
 def require_no_writers(case: Case) -> None:
@@ -105,7 +114,7 @@ def sole_actor(case: Case) -> Iterator[None]:
             raise RunbookError(
                 "install_busy",
                 f"Incident {unfinished} stopped in the middle of changing this install.",
-                f"First run `runbook resume {unfinished}` or `runbook undo {unfinished}`.",
+                f"That comes first. {Store(unfinished).assess().next}",
             )
         case.held_locks = (descriptor,)
         yield
@@ -124,7 +133,8 @@ def _lock(descriptor: int) -> None:
 
 
 def _unfinished_neighbour(case: Case) -> str | None:
-    others = () if case.record.interrupted else _neighbours(case)
+    record = case.record
+    others = () if record.interrupted else _neighbours(record, readable_records())
     return next((other.incident for other in others if other.interrupted and _can_be_finished(other)), None)
 
 
@@ -135,10 +145,8 @@ def _can_be_finished(record: Record) -> bool:
     return False
 
 
-def _neighbours(case: Case) -> list[Record]:
+def _neighbours(record: Record, others: list[Record]) -> list[Record]:
     """The other incidents on this install."""
-    state, records = case.record.state_folder, []
-    for incident in incident_ids():
-        with contextlib.suppress(RunbookError):
-            records.append(Store(incident).record)
-    return [record for record in records if record.incident != case.id and record.state_folder == state]
+    return [
+        other for other in others if other.incident != record.incident and other.state_folder == record.state_folder
+    ]

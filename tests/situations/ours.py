@@ -38,6 +38,17 @@ def approve_and_act(case):
     execute.act(case)
 
 
+def undo_beyond_its_preview(case, root, direction="undo"):
+    """Undo, and return the names that it changed without having listed them. Folders' times do not count."""
+    preview, before = undo.preview(case, direction), picture(root)
+    assert undo.revert(case, direction) == preview
+    after = picture(root)
+    listed = {os.path.relpath(path, root) for path in (*preview.put_back, *preview.take_away, *preview.canary)}
+    folders = {name for name, seen in before.items() if name in after and seen.mode[0] == after[name].mode[0] == "d"}
+    changed = [n for n in differences(before, after) if n not in folders or before[n].mode != after[n].mode]
+    return [name for name in changed if name not in listed]
+
+
 def take_through(world, cli):
     """How it ended, and `faults`: every way in which it broke a promise."""
     root, before = world.root, picture(world.root)
@@ -56,7 +67,7 @@ def take_through(world, cli):
         faults += [f"not kept: {name}" for name in differences(kept, _contents(root, to_keep))]
         faults += [f"{note.code}: {note.detail}" for note in case.execution.deviations]
         faults += [] if removed else ["nothing was removed"]
-        undo.revert(case, "undo")
+        faults += [f"not in the preview: {name}" for name in undo_beyond_its_preview(case, root)]
     else:
         ending = case.assess().reasons[0]
 

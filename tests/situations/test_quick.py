@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import pytest
 
+from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.record import Check, Verification
 from runbook_lib.incident.store import now
 from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.rules.gate import CHECKS
-from runbook_lib.stages import undo
+from runbook_lib.stages import canary
 from runbook_lib.stages.traces import noting_seeds
 from tests.situations.catalogue import PLAIN, SHARED, SITUATIONS, WORKSPACE, files, install
-from tests.situations.ours import approve_and_act, open_case, reaches_approval, take_through
+from tests.situations.ours import approve_and_act, open_case, reaches_approval, take_through, undo_beyond_its_preview
 from tests.situations.recordings import load, replay, replaying
 from tests.situations.trees import ROOT, UNDONE, differences, picture
 from tests.situations.world import bound_by_permissions
@@ -164,7 +165,7 @@ def test_undo_takes_back_a_migration_unless_openclaw_was_used_since(used_meanwhi
         if used_meanwhile:
             ledger.write_text("a message that arrived\n")
         approve_and_act(case)
-        undo.revert(case, "undo")
+        assert undo_beyond_its_preview(case, world.root) == []
         if used_meanwhile:
             assert "a message that arrived" in ledger.read_text()
             assert (state / "delivery-queue/m1.json").exists()
@@ -182,5 +183,31 @@ def test_undo_removes_what_the_checks_seeded_behind_a_link_unless_it_was_edited(
             for name in ("SOUL.md", "USER.md"):
                 (workspace / name).write_text("a template")
         os.utime(workspace / "USER.md", (1, 1))
-        undo.revert(case, "undo")
-        assert differences(before, picture(world.root)) == ["Sync/ws/USER.md"]
+        assert undo_beyond_its_preview(case, world.root) == []
+        assert differences(before, picture(world.root)) == ["Sync/ws", "Sync/ws/USER.md"]
+
+
+def test_seeds_behind_a_link_go_with_every_undo_and_return_with_a_redo():
+    with replaying("workspace_symlink", NEW) as (world, _):
+        seed, before = world.root / "Sync/ws/.git/HEAD", picture(world.root)
+        case = open_case(world)
+        assert reaches_approval(case)
+        approve_and_act(case)
+        with noting_seeds(case):
+            seed.parent.mkdir()
+            seed.write_text("a template")
+        canary.remove(case)
+        for direction in ("undo", "redo", "undo"):
+            assert undo_beyond_its_preview(case, world.root, direction) == []
+            assert seed.exists() is (direction == "redo")
+        assert differences(before, picture(world.root)) == []
+
+
+def test_the_canary_of_an_action_that_never_started_is_in_the_preview():
+    with replaying("minimal", NEW) as (world, _):
+        case, before = open_case(world), picture(world.root)
+        assert reaches_approval(case)
+        canary.plant(case, take_inventory(case.install.agents))
+        assert differences(before, picture(world.root))
+        assert undo_beyond_its_preview(case, world.root) == []
+        assert differences(before, picture(world.root)) == []

@@ -87,7 +87,7 @@ class Reset(Procedure):
                 left.setdefault(roles[target], []).append(path)
             elif path not in planted:
                 removed[roles[target]] += 1
-        case.update(execution=case.execution.model_copy(update={"removed_files": removed}))
+        case.update_execution(removed_files=removed)
         # A marker that OpenClaw does not recognise as its own is rightly left alone.
         surprises = {role: paths for role, paths in left.items() if not role.startswith("<marker")}
         self.deviate(*(NOT_REMOVED.about(role, "\n".join(ps), amount=len(ps)) for role, ps in surprises.items()))

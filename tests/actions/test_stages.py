@@ -1,0 +1,101 @@
+"""What the stages do for any action, shown with one that is nothing but a module and a row."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+from typer.testing import CliRunner
+
+from runbook_lib import snapshot
+from runbook_lib.actions.base import Preview
+from runbook_lib.actions.rewrite import Rewrite
+from runbook_lib.backups.retention import holdings
+from runbook_lib.cli.snapshot import app
+from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.incident.approval import approve, reject
+from runbook_lib.rules.vocabulary import ACTIONS, Action, Layer
+from runbook_lib.stages import execute, undo
+from tests.incidents import at_approval, bare_install
+
+SECRET = b"TOKEN=a-new-secret\n"
+
+
+class RenewToken(Rewrite):
+    def preview(self):
+        self.propose(plan := Preview(), self.case.install.state / "token", SECRET, "<token>", Layer.CREDENTIALS)
+        return plan
+
+
+@pytest.fixture(autouse=True)
+def token(monkeypatch):
+    monkeypatch.setitem(ACTIONS, "renew_token", Action("renew_token", (Layer.CREDENTIALS,), True, "Renew the token"))
+    monkeypatch.setitem(sys.modules, "runbook_lib.actions.renew_token", SimpleNamespace(PROCEDURE=RenewToken))
+    (path := bare_install() / "token").write_bytes(b"old")
+    return path
+
+
+def waiting():
+    return at_approval(layer="credentials", action="renew_token")
+
+
+def acted(case):
+    approve(case, by="operator", confirm="renew_token")
+    execute.act(case)
+    return case
+
+
+def test_a_new_action_gets_the_gate_the_snapshot_and_undo(token):
+    case = waiting()
+    with pytest.raises(RunbookError, match="approval_required"):
+        execute.act(case)
+    acted(case)
+    assert (token.read_bytes(), case.assess().state) == (SECRET, "memory_unverified")
+    undo.revert(case, "undo")
+    assert token.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("approved", [False, True])
+def test_an_overtaken_incident_says_so_until_the_other_is_undone(approved):
+    second = waiting()
+    if approved:
+        approve(second, by="operator", confirm="renew_token")
+    earlier, first = second.assess(), acted(waiting())
+
+    found = second.assess()
+    assert (found.state, found.reasons[0]) == ("reset_plan_blocked", "install_changed_by_another_incident")
+    assert "`runbook check`" in found.next
+    with pytest.raises(UsageError, match="Another incident has acted"):
+        approve(second, by="operator", confirm="renew_token")
+    assert second.id not in {one.needed_by for one in holdings(None)}
+
+    undo.revert(first, "undo")
+    assert second.assess() == earlier
+
+
+def test_an_interrupted_redo_is_named_as_one_to_every_incident(monkeypatch):
+    case = acted(waiting())
+    undo.revert(case, "undo")
+    other = waiting()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(snapshot, "put_back", lambda *_, **__: 1 / 0)
+        undo.revert(case, "redo")
+    command = f"`runbook undo {case.id} --redo --yes`"
+    assert command in case.assess().next
+    with pytest.raises(RunbookError, match=command):
+        acted(other)
+
+
+def test_staged_contents_stay_as_long_as_a_resume_or_a_redo_can_need_them():
+    rejected, case = waiting(), waiting()
+    reject(rejected, by="operator")
+    undo.revert(acted(case), "undo")
+    unfinished = waiting()
+
+    def staged_after_pruning(*options):
+        assert CliRunner().invoke(app, ["prune", *options]).exit_code == 0
+        return [one.staged.exists() for one in (rejected, case, unfinished)]
+
+    assert staged_after_pruning("--keep", "0") == [True, True, True]
+    assert staged_after_pruning("--keep", "99", "--yes") == [False, True, True]
+    assert staged_after_pruning("--keep", "0", "--yes") == [False, False, True]
+    assert acted(rejected).execution.finished_at

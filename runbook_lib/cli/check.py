@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runbook_lib.cli.common import AgentId, Fact, JsonFlag, Profile, WrongFact, emit, printable
+from runbook_lib.cli.common import AgentId, Fact, JsonFlag, Profile, WrongFact, emit
 from runbook_lib.errors import GateClosed
+from runbook_lib.views.markup import printable
 
 if TYPE_CHECKING:
     from runbook_lib.diagnosis.trail import Trail

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from runbook_lib.cli.common import JsonFlag, emit, printable
+from runbook_lib.cli.common import JsonFlag, emit
 from runbook_lib.errors import UsageError
 from runbook_lib.rules.gate import Evidence, Verdict, judge
+from runbook_lib.views.markup import printable
 
 _OWN_COLUMNS_SHOWN = 3
 _CELL_WIDTH = 48

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+from runbook_lib.views.markup import printable
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value; progress goes to stderr.")]
 IncidentId = Annotated[str, typer.Argument(metavar="ID", help="The incident, as `runbook status` lists it.")]
 Profile = Annotated[str | None, typer.Option(envvar="RUNBOOK_PROFILE", help="OpenClaw's --profile.")]
@@ -21,11 +23,6 @@ WrongFact = Annotated[str | None, typer.Option(help="A phrase that the agent sho
 
 def emit(value: object) -> None:
     print(json.dumps(value, default=str))
-
-
-def printable(text: str) -> str:
-    """File names and tool output may hold terminal escapes, or bytes that are not UTF-8."""
-    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 
 def say(text: str) -> None:

@@ -7,6 +7,8 @@ import typer
 from runbook_lib.cli.common import IncidentId, JsonFlag, emit
 from runbook_lib.errors import RunbookError
 
+_COLUMNS = "{:<26}{:<23}{:<13}{:<23}{}"
+
 
 def approve(
     incident: IncidentId,
@@ -58,12 +60,10 @@ def status(
             listed.append({"incident": name, "error": {"code": error.code, "message": str(error)}})
     if as_json:
         return emit(listed)
-    if listed:
-        print(f"{'Incident':<26}{'State':<23}{'Layer':<13}{'Action':<23}Reason")
+    if not listed:
+        return print("No incidents yet. `runbook check` looks at your install; `runbook run` opens one.")
+    print(_COLUMNS.format("Incident", "State", "Layer", "Action", "Reason"))
     for row in listed:
         state, layer, action = row.get("state", "damaged record"), row.get("layer") or "-", row.get("action") or "-"
-        reason = next(iter(row.get("reasons", ())), "")
-        print(f"{row['incident']}  {state:<22} {layer:<12} {action:<22} {reason}")
-    if not listed:
-        print("No incidents yet. `runbook check` looks at your install; `runbook run` opens one.")
+        print(_COLUMNS.format(row["incident"], state, layer, action, next(iter(row.get("reasons", ())), "")))
     return None

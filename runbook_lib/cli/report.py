@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from runbook_lib.cli.common import JsonFlag, emit, printable
+from runbook_lib.cli.common import JsonFlag, emit
 from runbook_lib.errors import UsageError
+from runbook_lib.views.markup import printable
 
 
 def report(

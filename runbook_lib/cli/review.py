@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from runbook_lib.cli.common import JsonFlag, emit, printable
+from runbook_lib.cli.common import JsonFlag, emit
+from runbook_lib.views.markup import printable
 
 
 def review(

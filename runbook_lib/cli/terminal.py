@@ -4,12 +4,13 @@ import shutil
 import sys
 import textwrap
 
-from runbook_lib.cli.common import emit, printable
+from runbook_lib.cli.common import emit
 from runbook_lib.errors import UsageError
 from runbook_lib.incident import approval
 from runbook_lib.incident.store import Store
 from runbook_lib.views import rows
 from runbook_lib.views.briefing import Briefing, Line, diagnosis_briefing, line_for, plan_briefing
+from runbook_lib.views.markup import printable
 
 _MAX_WIDTH = 110
 
@@ -49,14 +50,8 @@ def print_briefing(briefing: Briefing) -> None:
     for heading, lines in briefing.items():
         print(f"\n{bold}{heading}{plain}")
         for line in lines:
-            print(
-                textwrap.fill(
-                    line.text.replace("`<", "<").replace(">`", ">"),
-                    width,
-                    initial_indent="  ",
-                    subsequent_indent="    ",
-                )
-            )
+            text = line.text.replace("`<", "<").replace(">`", ">")
+            print(textwrap.fill(text, width, initial_indent="  ", subsequent_indent="    "))
             if line.private:
                 print(textwrap.indent(printable(line.private), " " * 6))
 

@@ -21,6 +21,7 @@ from runbook_lib.rules.vocabulary import ACTIONS, LAYER_MEANINGS, Layer, State, 
 from runbook_lib.views.card import verdict_card
 from runbook_lib.views.markup import View
 from runbook_lib.views.tables import table
+from runbook_lib.views.words import lower_first
 
 SCOPES = [name for name, action in ACTIONS.items() if action.is_reset]
 _SUSPECTS = {
@@ -44,12 +45,13 @@ def which_layer(scene: str) -> Question:
     findings = recording(scene).findings
     chosen = choose(findings)
     found = next(finding.text for finding in findings if finding.layer is chosen.layer)
-    remedy = f"The remedy is `{chosen.action}`: {_lower(ACTIONS[chosen.action].summary)}." if chosen.action else ""
+    action = chosen.action
+    remedy = f"The remedy is `{action}`: {lower_first(ACTIONS[action].summary)}." if action else ""
 
     def answer(layer: Layer) -> Answer:
         if layer is chosen.layer:
             return Answer(True, f"{found} {remedy or 'No reset can bring it back.'}")
-        return Answer(False, f"That would mean: {_lower(LAYER_MEANINGS[layer])}. Does the terminal show that?")
+        return Answer(False, f"That would mean: {lower_first(LAYER_MEANINGS[layer])}. Does the terminal show that?")
 
     return Question("Which layer has failed?", {label: answer(layer) for label, layer in _SUSPECTS.items()})
 
@@ -58,9 +60,9 @@ def which_action(layer: str, *, among: str) -> Question:
     narrowest = permitted_actions(Layer(layer))[0]
 
     def answer(action: str) -> Answer:
-        verdict, does = judge(Evidence(layer, action)), f"`{action}` would {_lower(ACTIONS[action].summary)}."
+        verdict, does = judge(Evidence(layer, action)), f"`{action}` would {lower_first(ACTIONS[action].summary)}."
         if verdict.state is State.OVER_SCOPED:
-            return Answer(False, f"{does} The gate stops it as `{verdict.state}`: {_lower(verdict.meaning)}")
+            return Answer(False, f"{does} The gate stops it as `{verdict.state}`: {lower_first(verdict.meaning)}")
         if action != narrowest:
             return Answer(False, f"{does} The gate permits that, but a narrower action comes first.")
         return Answer(True, f"{does} Nothing narrower can mend this layer.")
@@ -88,7 +90,7 @@ def _why(evidence: Evidence) -> str:
     rule = RULES[judge(evidence).rule]
     if rule is RULES[-1]:
         return "No rule stops it."
-    return f"Rule {rule.number} is the first that applies: {_lower(rule.when)}."
+    return f"Rule {rule.number} is the first that applies: {lower_first(rule.when)}."
 
 
 def gate_explorer(start: Evidence) -> Explorer:
@@ -176,7 +178,3 @@ def find_the_missing_file(scene: str) -> Question:
         fate = "The archive lacks it, and a full reset deletes it." if lacks else "The archive has it."
         answers[f"~/{name}"] = Answer(lacks, f"That is {what}. {fate}")
     return Question("All of these are on the disk. Which is not in the archive?", answers)
-
-
-def _lower(sentence: str) -> str:
-    return sentence[0].lower() + sentence[1:]

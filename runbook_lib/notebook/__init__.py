@@ -57,10 +57,7 @@ def begin(stage: str, incident: object, *, parameters: Iterable[str] = ()) -> Ca
 
 def finish(case: Case) -> View:
     """Write the stage's receipt, and show the state card."""
-    with case.lock:
-        *earlier, current = case.record.timeline
-        case.update(timeline=(*earlier, current.model_copy(update={"finished_at": current.finished_at or now()})))
-    case.publish()
+    _end_stage(case)
     return state_card(case.receipts, now())
 
 
@@ -71,13 +68,13 @@ def private_details(case: Case) -> Briefer:
 def _started(case: Case, stage: str) -> Case:
     with case.lock:
         case.update(timeline=(*case.record.timeline, Step(name=stage, started_at=now())))
-    keep_errors_short(lambda error: _stopped(case, error.code))
+    keep_errors_short(lambda error: _end_stage(case, error.code), drill=case.record.drill)
     return case
 
 
-def _stopped(case: Case, code: str) -> None:
+def _end_stage(case: Case, error: str | None = None) -> None:
     with case.lock:
         *earlier, current = case.record.timeline
         if not current.finished_at:
-            case.update(timeline=(*earlier, current.model_copy(update={"finished_at": now(), "error": code})))
+            case.update(timeline=(*earlier, current.model_copy(update={"finished_at": now(), "error": error})))
     case.publish()

@@ -11,6 +11,7 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 
 from runbook_lib.errors import RunbookError, UsageError, explain
+from runbook_lib.views.words import in_a_drill
 
 _INJECTED = "# Parameters\n"
 
@@ -24,7 +25,7 @@ def refuse_unknown_parameters(known: Iterable[str]) -> None:
             raise UsageError("unknown_parameter", f"Unknown parameter `{node.id}`.", f"Use one of: {', '.join(names)}.")
 
 
-def keep_errors_short(on_error: Callable[[RunbookError], None] | None = None) -> None:
+def keep_errors_short(on_error: Callable[[RunbookError], None] | None = None, *, drill: bool = False) -> None:
     """From now on, any failure is shown as one line of fixed words. A traceback would hold paths and values."""
 
     def show(shell: Any, _kind: type, failure: BaseException, _trace: object, **_: object) -> None:
@@ -32,7 +33,8 @@ def keep_errors_short(on_error: Callable[[RunbookError], None] | None = None) ->
         with contextlib.suppress(RunbookError, OSError):
             if on_error:
                 on_error(error)
-        shell._showtraceback(type(error), str(error), error._render_traceback_())
+        line = in_a_drill(str(error)) if drill else str(error)
+        shell._showtraceback(type(error), line, [line])
 
     if shell := get_ipython():
         shell.set_custom_exc((Exception, KeyboardInterrupt), show)

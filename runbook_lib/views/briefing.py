@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from runbook_lib.incident.record import Record
 from runbook_lib.rules.notes import NoteReceipt
-from runbook_lib.rules.vocabulary import ACTIONS
+from runbook_lib.rules.vocabulary import ACTIONS, Layer
 from runbook_lib.views import rows
-from runbook_lib.views.words import count, sentence, size
+from runbook_lib.views.words import BASES, basis_of, count, lower_first, sentence, size
 
 _DETAIL_LINES = 25
 
@@ -15,6 +15,7 @@ _DETAIL_LINES = 25
 class Line(NamedTuple):
     text: str
     private: str = ""
+    is_diff: bool = False
 
 
 Briefing = dict[str, list[Line]]
@@ -31,18 +32,19 @@ def diagnosis_briefing(record: Record) -> Briefing:
         return {}
     lines = []
     if diagnosis.action in ACTIONS and diagnosis.layer:
-        basis = "observed in the files" if diagnosis.basis == "observed" else "asserted by the operator, not observed"
-        lines.append(Line(f"The `{diagnosis.layer}` layer has failed: {basis}."))
+        failed = "No layer" if diagnosis.layer is Layer.NONE else f"The `{diagnosis.layer}` layer"
+        lines.append(Line(f"{failed} has failed: {BASES[basis_of(diagnosis)]}."))
         asked = ", as the operator asked" if record.request.action else ""
-        lines.append(Line(f"The action is `{diagnosis.action}`{asked}: {ACTIONS[diagnosis.action].summary.lower()}."))
+        summary = lower_first(ACTIONS[diagnosis.action].summary)
+        lines.append(Line(f"The action is `{diagnosis.action}`{asked}: {summary}."))
         names = "\n".join(f"<agent {number}> is {name}" for number, name in enumerate(diagnosis.agent_ids, 1))
         lines.append(Line("Agents and their workspaces are numbered, so that reports can be shared.", names))
     if not diagnosis.version_tested:
         lines.append(Line(f"OpenClaw {diagnosis.version} is an untested version. It is judged by what it prints."))
     for finding in diagnosis.findings:
-        text, private = line_for(finding)
+        line = line_for(finding)
         beside = finding.action and finding.severity == "fault" and finding.action != diagnosis.action
-        lines.append(Line(text + (f" `{finding.action}` alone would mend this." if beside else ""), private))
+        lines.append(Line(line.text + (f" `{finding.action}` alone would mend this." if beside else ""), line.private))
     return {"Diagnosis": lines} if lines else {}
 
 
@@ -55,7 +57,8 @@ def plan_briefing(record: Record) -> Briefing:
         amount = f" {count(target.files, 'file')}, {size(target.bytes)}" if target.files else ""
         briefing.setdefault(row["what happens"].capitalize(), []).append(Line(row["target"] + amount, target.path))
     if plan.diff:
-        briefing["The change"] = [Line("The files before and after. Secrets in a config are masked.", plan.diff)]
+        about = "Lines marked `-` go, and lines marked `+` come. Secrets in a config are masked."
+        briefing["The change"] = [Line(about, plan.diff, is_diff=True)]
     for heading, note in rows.plan_notes(plan):
         briefing.setdefault(heading, []).append(line_for(note))
     if (backup := record.backup) and (saved := backup.snapshot):

@@ -7,7 +7,7 @@ from runbook_lib.incident.assessment import assess
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.rules.gate import Evidence, Verdict, judge
 from runbook_lib.views.markup import COLOURS, View, box, inline
-from runbook_lib.views.words import sentence, tone_of
+from runbook_lib.views.words import in_a_drill, sentences, tone_of
 
 # Each milestone, with the first rule that lies beyond it.
 _MILESTONES = {"layer": 3, "plan": 6, "backup": 8, "approval": 9, "action": 10, "checks": 11}
@@ -24,7 +24,8 @@ def state_card(receipts: Receipts, now: datetime) -> View:
     if diagnosis := receipts.diagnosis:
         untested = "" if diagnosis.version_tested else ", an untested version"
         context = f"{diagnosis.basis} · OpenClaw {diagnosis.version}{untested} · {context}"
-    return _card(found.evidence, found.verdict, [sentence(note) for note in found.notes], found.next, context)
+    step = in_a_drill(found.next) if receipts.drill else found.next
+    return _card(found.evidence, found.verdict, sentences(found.notes), step, context)
 
 
 def _card(evidence: Evidence, verdict: Verdict, particulars: Sequence[str], step: str, context: str) -> View:

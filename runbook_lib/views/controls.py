@@ -9,9 +9,9 @@ from runbook_lib.incident import approval
 from runbook_lib.incident.store import Store
 from runbook_lib.rules.vocabulary import READY
 from runbook_lib.views.briefing import plan_briefing
-from runbook_lib.views.markup import box, inline
+from runbook_lib.views.markup import Verbatim, box, inline
 from runbook_lib.views.widgets import Briefer, Panel
-from runbook_lib.views.words import moment
+from runbook_lib.views.words import in_a_drill, moment
 
 
 class ApprovalControls(Panel):
@@ -71,10 +71,12 @@ class ApprovalControls(Panel):
         if problem:
             words, tone = f"Not recorded. {problem}", "bad"
         elif approved and (given := record.approval):
-            words = f"Approved by {given.by}, until {moment(given.expires_at)}. Nothing has run yet: open 05_execute."
+            until = moment(given.expires_at)
+            words = Verbatim(f"Approved by {given.by}, until {until}. Nothing has run yet: open 05_execute.")
             tone = "good"
         elif obstacle:
-            words, tone = f"Approve is disabled. {obstacle} Next: {found.next}", "bad"
+            step = in_a_drill(found.next) if record.drill else found.next
+            words, tone = f"Approve is disabled. {obstacle} Next: {step}", "bad"
         else:
             asked = f"To approve, give your name and type `{found.evidence.action}`."
             words, tone = " ".join([*(note.text for note in found.notes), asked]), "warn"

@@ -5,6 +5,11 @@ import re
 from dataclasses import dataclass
 
 COLOURS = {"good": "46,160,67", "warn": "210,140,0", "bad": "229,72,77", "plain": "128,128,128"}
+CODE = re.compile(r"`([^`]+)`")
+
+
+class Verbatim(str):
+    """What a person typed, or a folder's name. In any other string, backticks mark code."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +27,13 @@ class View:
 
 def inline(text: str) -> str:
     """Escaped text, with `code` set as code."""
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text, quote=False))
+    escaped = html.escape(text, quote=False)
+    return escaped if isinstance(text, Verbatim) else CODE.sub(r"<code>\1</code>", escaped)
+
+
+def printable(text: str) -> str:
+    """Names, notes and tool output may hold terminal escapes, marks that reverse text, or bytes that are not UTF-8."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
 
 
 def box(content: str, tone: str) -> str:

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from runbook_lib.incident.receipts import CHECKLIST, PlanReceipt, Receipts, TargetReceipt
 from runbook_lib.rules.notes import NoteReceipt
-from runbook_lib.views.words import duration, moment, sentence, size
+from runbook_lib.rules.vocabulary import Layer
+from runbook_lib.views.markup import Verbatim
+from runbook_lib.views.words import GATEWAY, duration, moment, sentence, size
 
 Row = dict[str, str]
 
@@ -14,12 +16,6 @@ _EFFECTS = {
     "overwrite": "replaced",
     "create": "created",
     "modify": "changed",
-}
-_GATEWAY = {
-    "not_running": "No gateway is running.",
-    "left_running": "The gateway keeps running.",
-    "stopped_and_restarted": "The gateway service is stopped for the action, and started again afterwards.",
-    "in_the_way": "A gateway is running, and has to be stopped by you.",
 }
 
 
@@ -58,7 +54,7 @@ def plan_notes(plan: PlanReceipt) -> Iterator[tuple[str, NoteReceipt]]:
         "Blocks the plan": plan.blockers,
         "Lost, except in the snapshot": plan.losses,
         "Stays": plan.survivors,
-        "Also": (NoteReceipt(code="gateway", text=_GATEWAY[plan.gateway]), *plan.remarks),
+        "Also": (NoteReceipt(code="gateway", text=GATEWAY[plan.gateway]), *plan.remarks),
         "To verify": plan.checks,
     }
     return ((heading, note) for heading, notes in sections.items() for note in notes)
@@ -81,7 +77,7 @@ def checklist(receipts: Receipts) -> list[Row]:
 def coverage(receipts: Receipts) -> list[Row]:
     return [
         {
-            "layer": row.layer,
+            "layer": "other" if row.layer is Layer.NONE else row.layer,
             "files": f"{row.files:,}",
             "size": size(row.bytes),
             "in our snapshot": f"{row.in_snapshot:,}",
@@ -96,7 +92,7 @@ def decision(receipts: Receipts) -> list[Row]:
         return []
     row = {
         "decision": approval.decision,
-        "by": approval.by,
+        "by": Verbatim(approval.by),
         "at": moment(approval.at),
         "plan": approval.plan_digest[:12],
     }

@@ -21,7 +21,8 @@ def table(records: list[rows.Row], if_empty: str = "Nothing to show.") -> Table:
     frame = pd.DataFrame(records)
     if frame.empty:
         return Table(f"<p>{inline(if_empty)}</p>", if_empty, frame)
-    markup = frame.map(inline).to_html(index=False, border=0, escape=False)
+    cells = pd.DataFrame([{name: inline(text) for name, text in record.items()} for record in records])
+    markup = cells.to_html(index=False, border=0, escape=False, na_rep="")
     for cell in ("td", "th"):
         markup = markup.replace(f"<{cell}>", f'<{cell} style="text-align:left;vertical-align:top">')
     return Table(markup, frame.to_string(index=False), frame)

@@ -51,6 +51,7 @@ def account_of(receipts: Receipts, now: datetime, notes: Mapping[str, str], note
 def _cautions(receipts: Receipts) -> Iterator[str]:
     if receipts.drill:
         yield "This was a drill: a throwaway install of the real OpenClaw, whose model was scripted."
+        yield "Its commands are for that install. At your own terminal they would see your real one."
     if receipts.diagnosis and not receipts.diagnosis.version_tested:
         yield f"OpenClaw {receipts.diagnosis.version} is untested with this runbook."
 

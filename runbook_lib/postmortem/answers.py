@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import Receipts
+from runbook_lib.postmortem.course import fully_undone
 from runbook_lib.postmortem.document import Answer, Answers, Mark, Task
-from runbook_lib.postmortem.facts import sentences
 from runbook_lib.rules.choice import first_failing
 from runbook_lib.rules.gate import CHECKS
-from runbook_lib.rules.notes import NoteReceipt
+from runbook_lib.rules.notes import FindingReceipt, NoteReceipt
 from runbook_lib.rules.vocabulary import ACTIONS, RESOLVED, SYMPTOMS, VERIFIED, Layer, State
-from runbook_lib.views.words import count, size
+from runbook_lib.views.words import BASES, basis_of, count, lower_first, sentences, size
 
 _TROUBLE = {
     Layer.SESSION: "A drifted chat",
@@ -41,14 +41,13 @@ def headline(receipts: Receipts, found: Assessment) -> str:
     if not diagnosis:
         return "The diagnosis did not finish"
     if found.state is State.NO_INCIDENT:
-        return "Nothing was broken"
+        return "No layer was named as failing" if _faults(receipts) else "No fault was found"
     if not diagnosis.layer:
         return "The failing layer is not known"
     trouble = _TROUBLE.get(diagnosis.layer, "No fault found")
-    if diagnosis.basis == "asserted" and diagnosis.layer in _TROUBLE:
-        trouble += " (asserted)"
-    undone = receipts.undone and receipts.undos[-1].finished_at
-    return f"{trouble}: {'the action was undone' if undone else _OUTCOME[found.state]}"
+    if (basis := basis_of(diagnosis)) != "observed":
+        trouble += f" ({basis})"
+    return f"{trouble}: {'the action was undone' if fully_undone(receipts) else _OUTCOME[found.state]}"
 
 
 def answers_of(receipts: Receipts, found: Assessment, items: Sequence[Task]) -> Answers:
@@ -58,7 +57,7 @@ def answers_of(receipts: Receipts, found: Assessment, items: Sequence[Task]) -> 
             Answer("What was done?", *_done(receipts, found)),
             Answer("Is it verified?", *_verified(receipts, found)),
             Answer("Was anything lost?", *_lost(receipts, found)),
-            Answer("What is still open?", *_open(found, items)),
+            Answer("What is still open?", *_open(receipts, found, items)),
         ]
     )
 
@@ -70,36 +69,36 @@ def _failed(receipts: Receipts) -> tuple[Mark, str]:
     if not diagnosis.layer:
         fault = first_failing(diagnosis.findings)
         return Mark("Not known", "warn"), _some([*filter(None, [fault]), *diagnosis.doubts]) or "No layer was named."
+    if diagnosis.layer is Layer.NONE and _faults(receipts):
+        return Mark("Not settled", "warn"), f"No layer was named, yet there is a finding: {_some(_faults(receipts), 1)}"
     if diagnosis.layer is Layer.NONE:
         return Mark("Nothing", "good"), "The diagnosis found no failing layer."
-    name = f"The {diagnosis.layer} layer"
-    if diagnosis.basis == "asserted":
+    name, basis = f"The {diagnosis.layer} layer", basis_of(diagnosis)
+    if basis == "asserted":
         symptom = SYMPTOMS.get(diagnosis.symptom or "")
         said = f" The symptom given: “{symptom.words}”." if symptom else ""
-        return Mark(name, "warn"), f"Asserted by the operator, not observed in the files.{said}"
-    faults = [f for f in diagnosis.findings if f.layer is diagnosis.layer and f.severity == "fault"]
-    lead = "Observed" if any(fault.certain for fault in faults) else "Suspected from the files"
-    return Mark(name, "plain"), f"{lead}: {_some(sorted(faults, key=lambda fault: not fault.certain), 1)}"
+        return Mark(name, "warn"), f"{BASES[basis].capitalize()}.{said}"
+    faults = sorted((f for f in _faults(receipts) if f.layer is diagnosis.layer), key=lambda f: not f.certain)
+    return Mark(name, "plain"), f"{basis.capitalize()}: {_some(faults, 1)}"
 
 
 def _done(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     name, execution = found.evidence.action, receipts.execution
     if name not in ACTIONS:
-        return Mark("No action", "plain"), "None was needed." if found.state in RESOLVED else "None was chosen."
+        return Mark("No action", "plain"), "None was chosen."
     action = ACTIONS[name]
-    what = f"`{name}` ({action.summary[0].lower()}{action.summary[1:]})"
+    what = f"`{name}` ({lower_first(action.summary)})"
     if not execution:
         return Mark("No action", "plain"), f"{what} was proposed, and has not run."
-    if receipts.undone and receipts.undos[-1].finished_at:
+    if fully_undone(receipts):
         return Mark("Undone", "warn"), f"{what} {'ran' if execution.finished_at else 'began'}, and was undone."
     if receipts.undone:
         return Mark("Partly undone", "bad"), f"{what} began; the last {receipts.undos[-1].direction} did not finish."
     if not execution.finished_at:
         return Mark("Part of an action", "bad"), f"{what} began, and did not finish."
-    kept = receipts.plan.keep if receipts.plan else ()
+    kept = receipts.plan.keep if receipts.plan and not execution.deviations else ()
     after = f" Put back from the snapshot afterwards: {', '.join(kept)}." if kept else ""
-    findings = receipts.diagnosis.findings if receipts.diagnosis else ()
-    needed = [f.action for f in findings if f.severity == "fault" and f.layer == found.evidence.layer and f.action]
+    needed = [fault.action for fault in _faults(receipts) if fault.layer == found.evidence.layer and fault.action]
     if needed and name not in needed:
         after += f" The findings called for `{needed[0]}`."
     return Mark("A reset" if action.is_reset else "A repair", "plain"), f"{what}.{after}"
@@ -129,29 +128,39 @@ def _lost(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
         return Mark("Not known", "bad"), "The action began, and no verified backup is on record."
     held = f"{count(backup.snapshot.files, 'file')}, {size(backup.snapshot.bytes)}"
     safety = f"A verified snapshot was taken first ({held})."
-    if receipts.undone and (undo := receipts.undos[-1]).finished_at:
-        return Mark("Put back", "plain"), f"The undo restored {count(undo.put_back, 'entry', 'entries')}. {safety}"
-    if execution.deviations:
+    if execution.deviations:  # before the undo, which puts back the plan's targets and nothing else
         return Mark("Possibly", "bad"), f"The action did not go as planned. {_some(execution.deviations)} {safety}"
+    if fully_undone(receipts):
+        restored = count(receipts.undos[-1].put_back, "entry", "entries")
+        return Mark("Put back", "plain"), f"The undo restored {restored}. {safety}"
+    memory = [loss for loss in plan.losses if loss.code == "memory_lost"]
+    if memory and execution.finished_at and not receipts.undone:
+        return Mark("The memory, as planned", "bad"), f"{_some([*memory, *plan.losses])} {safety}"
     if not found.evidence.memory_files_verified:
         return Mark("Not known", "warn"), f"The memory files have not been shown to be intact. {safety}"
-    intact = "The memory files are intact, by hash."
+    checked = "The memory files hold what the plan expects, by hash."
     if plan.losses:
-        return Mark("Only as planned", "warn"), f"{intact} {_some(plan.losses)} {safety}"
-    return Mark("Not by the action", "good"), f"{intact} {safety}"
+        return Mark("Only as planned", "warn"), f"{checked} {_some(plan.losses)} {safety}"
+    return Mark("Not by the action", "good"), f"{checked} {safety}"
 
 
-def _open(found: Assessment, items: Sequence[Task]) -> tuple[Mark, str]:
+def _open(receipts: Receipts, found: Assessment, items: Sequence[Task]) -> tuple[Mark, str]:
     waiting = sum(not item.done for item in items)
     tasks = f" {count(waiting, 'action item')} to do." if waiting else ""
     if found.state not in RESOLVED:
         why = found.verdict.meaning if found.evidence.executed else _some(found.notes) or found.verdict.meaning
         return Mark("The incident", "warn"), f"{why} Next: {found.next}{tasks}".strip()
+    if found.state is State.NO_INCIDENT and _faults(receipts):
+        return Mark("The findings", "warn"), f"No action addressed them.{tasks}"
     if found.state is State.NO_INCIDENT and not waiting:
         return Mark("Nothing", "good"), found.next
     if waiting or found.notes:
         return Mark("Follow-up", "warn"), f"{_some(found.notes)}{tasks}".strip()
     return Mark("Nothing urgent", "good"), "No action item is open. Suggestions are at the end of this report."
+
+
+def _faults(receipts: Receipts) -> list[FindingReceipt]:
+    return [f for f in receipts.diagnosis.findings if f.severity == "fault"] if receipts.diagnosis else []
 
 
 def _some(notes: Sequence[NoteReceipt], most: int = 2) -> str:

@@ -1,12 +1,12 @@
 """A report as data, so that its HTML and its Markdown cannot say different things.
 
-In a plain string, backticks mark code and nothing else has a meaning. In `Verbatim` and `Quote`, nothing has.
+In a plain string, backticks mark code and nothing else has a meaning. In a `Verbatim` or a `Quote`, nothing has.
 """
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Tone = Literal["good", "warn", "bad", "plain", "wait"]
+from runbook_lib.views.words import Tone
 
 
 class Mark(NamedTuple):
@@ -16,13 +16,7 @@ class Mark(NamedTuple):
     tone: Tone
 
 
-class Verbatim(NamedTuple):
-    """One line that a person typed, or a folder's name."""
-
-    text: str
-
-
-Cell = str | Mark | Verbatim
+Cell = str | Mark
 
 
 class Paragraph(NamedTuple):

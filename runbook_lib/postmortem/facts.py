@@ -5,40 +5,39 @@ from collections.abc import Iterator, Sequence
 from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import CHECKLIST, Receipts, TargetReceipt
 from runbook_lib.postmortem import document as doc
+from runbook_lib.postmortem.course import files_removed, fully_undone, is_removal, seconds_to_verified
 from runbook_lib.postmortem.document import Block, Figure, Mark, Paragraph, Table
 from runbook_lib.postmortem.timeline import chart_of, seconds_waiting, seconds_working, spans_of
-from runbook_lib.rules.gate import CHECKS
 from runbook_lib.rules.notes import NoteReceipt
-from runbook_lib.rules.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, VERIFIED, Layer
-from runbook_lib.views.words import count, duration, moment, sentence, size
-
-_CHECK_WORDS = dict(
-    zip(
-        CHECKS,
-        (
-            "The config is valid",
-            "Memory files match their hashes",
-            "The index is ready",
-            "Search finds the canary",
-            "The fault is gone and a task succeeds",
-        ),
-        strict=True,
-    )
+from runbook_lib.rules.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, Layer, State
+from runbook_lib.views.markup import Verbatim
+from runbook_lib.views.rows import journal
+from runbook_lib.views.words import (
+    BASES,
+    GATEWAY,
+    basis_of,
+    count,
+    duration,
+    lower_first,
+    moment,
+    sentence,
+    sentences,
+    size,
 )
-_RESULTS = {"passed": Mark("passed", "good"), "failed": Mark("failed", "bad"), "not_run": Mark("not run", "warn")}
-_GATEWAY = {
-    "not_running": "No gateway was running.",
-    "left_running": "The plan leaves the gateway running.",
-    "stopped_and_restarted": "The plan stops the gateway, and starts it again afterwards.",
-    "in_the_way": "A running gateway is in the way.",
+
+_CHECK_WORDS = {
+    "config_valid": "The config is valid",
+    "memory_files_verified": "Memory files match their hashes",
+    "index_ready": "The index is ready",
+    "canary_found": "Search finds the canary",
+    "outcome_verified": "The fault is gone and a task succeeds",
 }
-_REMOVALS = ("delete", "unlink")
+_RESULTS = {"passed": Mark("passed", "good"), "failed": Mark("failed", "bad"), "not_run": Mark("not run", "warn")}
 
 
 def impact(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     spans, figures = spans_of(receipts), []
-    if found.state in VERIFIED and receipts.verification:
-        elapsed = (receipts.verification.at - receipts.opened_at).total_seconds()
+    if (elapsed := seconds_to_verified(receipts, found)) is not None:
         figures.append(Figure(duration(elapsed), "from opening to verified"))
     elif spans:
         figures.append(Figure(duration(seconds_working(spans)), "of work by the runbook"))
@@ -48,8 +47,7 @@ def impact(receipts: Receipts, found: Assessment) -> Iterator[Block]:
         faults = sum(finding.severity == "fault" for finding in diagnosis.findings)
         figures.append(_figure(diagnosis.agents, "agent", "on the install"))
         figures.append(_figure(faults, "fault", "found"))
-    removed = sum(receipts.execution.removed_files.values()) if receipts.execution else 0
-    if receipts.execution and not receipts.execution.finished_at:
+    if (removed := files_removed(receipts)) is None:
         figures.append(Figure("Unknown", "number of files removed"))
     elif receipts.execution:
         figures.append(_figure(removed, "file", "removed by the action"))
@@ -62,9 +60,9 @@ def impact(receipts: Receipts, found: Assessment) -> Iterator[Block]:
 def evidence(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     if not (diagnosis := receipts.diagnosis):
         return
-    if diagnosis.layer:
-        basis = "observed in the install" if diagnosis.basis == "observed" else "asserted by the operator, not observed"
-        yield Paragraph(f"{LAYER_MEANINGS[diagnosis.layer]}. That is the `{diagnosis.layer}` layer, {basis}.")
+    if diagnosis.layer and diagnosis.layer is not Layer.NONE:
+        meaning = lower_first(LAYER_MEANINGS[diagnosis.layer])
+        yield Paragraph(f"The `{diagnosis.layer}` layer ({meaning}), {BASES[basis_of(diagnosis)]}.")
     if symptom := SYMPTOMS.get(diagnosis.symptom or ""):
         yield Paragraph(f"The operator reported: “{symptom.words}” (`{diagnosis.symptom}`).")
     rows: list[Sequence[doc.Cell]] = []
@@ -95,17 +93,17 @@ def wider_actions(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     rows: list[Sequence[doc.Cell]] = []
     for name, action in ACTIONS.items():
         needs = f"Needs a fault in {' or '.join(action.permitted_by)}."
-        if name == chosen and found.verdict.rule in (2, 4, 5):
-            why = needs if found.verdict.rule == 2 else found.verdict.meaning
-            rows.append(
-                (f"`{name}`", action.summary, Mark("blocked" if found.verdict.rule == 5 else "refused", "bad"), why)
-            )
-        elif name in wider and action.is_reset and layer not in action.permitted_by:
-            rows.append((f"`{name}`", action.summary, Mark("ruled out", "plain"), needs))
-        elif name in wider and action.is_reset:
-            rows.append(
-                (f"`{name}`", action.summary, Mark("not chosen", "plain"), "Permitted, but wider than was needed.")
-            )
+        if name == chosen and found.state is State.OVER_SCOPED:
+            outcome, why = Mark("refused", "bad"), needs if found.verdict.rule == 2 else found.verdict.meaning
+        elif name == chosen and found.state is State.RESET_PLAN_BLOCKED:
+            outcome, why = Mark("blocked", "bad"), found.verdict.meaning
+        elif name not in wider or not action.is_reset:
+            continue
+        elif layer in action.permitted_by:
+            outcome, why = Mark("not chosen", "plain"), "This layer permits it."
+        else:
+            outcome, why = Mark("ruled out", "plain"), needs
+        rows.append((f"`{name}`", action.summary, outcome, why))
     if rows:
         yield Table(("Action", "What it would do", "Outcome", "Why"), rows)
     else:
@@ -131,7 +129,7 @@ def changes(receipts: Receipts, found: Assessment) -> Iterator[Block]:
         for target in plan.targets
     ]
     yield Table(("Target", "Layer", "Planned", "Files", "Size", "Files removed"), rows, numeric=(3, 4, 5))
-    yield Paragraph(f"{'' if rows else 'The plan has no targets. '}{_GATEWAY[plan.gateway]}", quiet=True)
+    yield Paragraph(f"{'' if rows else 'The plan has no targets. '}{GATEWAY[plan.gateway]}", quiet=True)
     yield from _listed("Where the plan reaches too far", plan.overreach)
     yield from _listed("What blocks the plan", plan.blockers)
     if execution := receipts.execution:
@@ -139,13 +137,8 @@ def changes(receipts: Receipts, found: Assessment) -> Iterator[Block]:
         if not execution.finished_at and execution.journal:
             yield doc.Heading("How far the action got")
             steps = [
-                (
-                    f"`{step.name}`",
-                    Mark(step.error or "not finished", "bad")
-                    if step.error or not step.finished_at
-                    else Mark("done", "good"),
-                )
-                for step in execution.journal
+                (f"`{row['step']}`", Mark(row["result"], "good" if row["result"] == "done" else "bad"))
+                for row in journal(receipts)
             ]
             yield Table(("Step", "Result"), steps)
     yield from _listed("What the plan gives up", plan.losses)
@@ -158,7 +151,7 @@ def _removed(receipts: Receipts, target: TargetReceipt) -> doc.Cell:
         return "not run"
     removed = receipts.execution.removed_files.get(target.role)
     if removed is None:
-        return "not recorded" if target.effect in _REMOVALS and target.exists else "none planned"
+        return "not recorded" if is_removal(target) else "none planned"
     as_planned = target.effect != "delete" or removed == target.files
     return f"{removed:,}" if as_planned else Mark(f"{removed:,} ({removed - target.files:+,})", "warn")
 
@@ -203,7 +196,7 @@ def approval(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     current = receipts.plan and receipts.plan.digest == receipt.plan_digest
     plan = f"`{found.evidence.action}`, exactly as planned above" if current else "An earlier plan"
     answers = [
-        doc.Answer(f"{receipt.decision.title()} by", doc.Verbatim(receipt.by), f"on {moment(receipt.at)}"),
+        doc.Answer(f"{receipt.decision.title()} by", Verbatim(receipt.by), f"on {moment(receipt.at)}"),
         doc.Answer("Plan", f"{plan} (digest `{receipt.plan_digest[:12]}`)"),
     ]
     if receipt.spent_at:
@@ -236,12 +229,9 @@ def timeline(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     if not (spans := spans_of(receipts)):
         return
     working, waiting = duration(seconds_working(spans)), seconds_waiting(spans)
-    waits = (
-        f"waited for {duration(waiting)}. Waits are hatched, and long ones are not to scale"
-        if waiting
-        else "never waited"
-    )
-    yield Paragraph(f"The runbook worked for {working} and {waits}.")
+    waited = f"waited for {duration(waiting)}" if waiting else "never waited"
+    scale = " Gaps are hatched, and long ones are not to scale." if any(s.tone == "wait" for s in spans) else ""
+    yield Paragraph(f"The runbook worked for {working} and {waited}.{scale}")
     yield doc.Charts([chart_of(spans)])
 
 
@@ -259,17 +249,16 @@ def undoing(receipts: Receipts, found: Assessment) -> Iterator[Block]:
     ]
     if rows:
         yield Table(("So far", "When", "Put back", "Taken away", "Left alone"), rows, numeric=(2, 3, 4))
-    if receipts.undone and receipts.undos[-1].finished_at:
-        yield Paragraph(
-            "The action has been undone. What stood there just before is in a snapshot too. To preview its return:"
-        )
-        yield doc.Commands([f"runbook undo {receipts.incident} --redo"])
+    undo = f"runbook undo {receipts.incident}"
+    if fully_undone(receipts):
+        yield Paragraph("The action has been undone. What stood there before is in a snapshot. To preview its return:")
+        yield doc.Commands([f"{undo} --redo"])
         return
     yield Paragraph(
         "Run these on the machine where it happened. The first previews what would change. The second "
         "snapshots what is there now, then puts the action's targets back as they were, the fault included."
     )
-    yield doc.Commands([f"runbook undo {receipts.incident}", f"runbook undo {receipts.incident} --yes"])
+    yield doc.Commands([undo, f"{undo} --yes"])
     yield Paragraph("Without the runbook, stock `tar` unpacks the snapshot; the steps are written beside it.", True)
 
 
@@ -282,12 +271,3 @@ def _listed(title: str, notes: Sequence[NoteReceipt]) -> Iterator[Block]:
     if notes:
         yield doc.Heading(title)
         yield doc.Bullets(sentences(notes))
-
-
-def sentences(notes: Sequence[NoteReceipt]) -> list[str]:
-    """Notes that differ only in their subject become one sentence."""
-    subjects: dict[NoteReceipt, list[str]] = {}
-    for note in notes:
-        subjects.setdefault(note.model_copy(update={"subject": ""}), []).append(note.subject)
-    joined = {note: "`, `".join(dict.fromkeys(filter(None, roles))) for note, roles in subjects.items()}
-    return [sentence(note.model_copy(update={"subject": roles})) for note, roles in joined.items()]

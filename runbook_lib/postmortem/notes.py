@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import write_atomically
-from runbook_lib.postmortem.document import Task, Verbatim
+from runbook_lib.postmortem.document import Task
+from runbook_lib.views.markup import Verbatim
 
 NOTES_FILE = "notes.txt"
 MAX_NOTES_BYTES = 1_000_000
@@ -31,8 +32,8 @@ OTHER = "other"  # whatever stands above the first heading
 _INTRODUCTION = "Write under the headings, save as UTF-8, then run `runbook report ID`. This is shared with the report."
 _HINTS = {f"({text})" for text in (_INTRODUCTION, *(topic.prompt for topic in TOPICS.values()))}
 _HEADINGS = {name: key for key, topic in TOPICS.items() for name in (topic.title.lower(), key.replace("_", " "))}
-_HEADING = re.compile(rf"\s*#+\s*({'|'.join(_HEADINGS)})\b[\s:#]*(.*)", re.IGNORECASE | re.ASCII)
-_ITEM = re.compile(r"(?:(?:[-*•]|\d+[.)])\s+)?(?:\[([ xX])\]\s+)?(.*)")
+_HEADING = re.compile(rf"\s*#+\s*((?a:{'|'.join(_HEADINGS)}))\b[\s:#]*(.*)", re.IGNORECASE)
+_ITEM = re.compile(r"(?:(?:[-*+•]|\d+[.)])(?:\s+|$|(?=\[)))?(?:\[ ?([xX]?) ?\](?!\()\s*)?(.*)")
 
 
 def start_notes(folder: Path) -> None:
@@ -60,8 +61,8 @@ def save_notes(folder: Path, changes: Mapping[str, str]) -> None:
 
 
 def action_items(text: str) -> list[Task]:
-    found = (_ITEM.fullmatch(line.strip()) for line in text.splitlines() if line.strip())
-    return [Task(Verbatim(item[2]), done=item[1] in ("x", "X")) for item in found if item]
+    found = (_ITEM.fullmatch(line.strip()) for line in text.splitlines())
+    return [Task(Verbatim(item[2]), done=bool(item[1])) for item in found if item and item[2]]
 
 
 def _is_structure(line: str) -> bool:

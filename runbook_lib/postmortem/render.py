@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from runbook_lib.postmortem import document as doc
-from runbook_lib.views.markup import COLOURS, View
+from runbook_lib.views.markup import CODE, COLOURS, Verbatim, View
 
-_CODE = re.compile(r"`([^`]+)`")
 # An issue tracker makes mentions, references, links and maths out of words like these, even when they are escaped.
 _LIVE_WORD = re.compile(r"(\S*(?:[@#$]|://|www\.)\S*)")
 _PUNCTUATION = re.compile(r"[\\`*\[\]<>&~]|(?<![^\W_])_|_(?![^\W_])")
@@ -34,7 +33,7 @@ def _fill(template: str, document: doc.Document) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(kind=lambda value: type(value).__name__, split_code=_CODE.split)
+    environment.filters.update(kind=lambda value: type(value).__name__, split_code=CODE.split)
     return environment.get_template(template).render(document=document, tints=COLOURS)
 
 
@@ -96,16 +95,13 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[doc.Cell]], numeric: S
 
 
 def _inline(cell: doc.Cell) -> str:
-    match cell:
-        case doc.Mark(word):
-            return f"**{_words(word)}**"
-        case doc.Verbatim(text):
-            return _span(text)
-    return _words(cell)
+    if isinstance(cell, doc.Mark):
+        return f"**{_words(cell.word)}**"
+    return _span(cell) if isinstance(cell, Verbatim) else _words(cell)
 
 
 def _words(text: str) -> str:
-    pieces = _CODE.split(" ".join(text.split()))
+    pieces = CODE.split(" ".join(text.split()))
     return "".join(_span(piece) if odd % 2 else _prose(piece) for odd, piece in enumerate(pieces))
 
 

@@ -7,7 +7,7 @@ from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.postmortem.timeline import seconds_waiting, spans_of
 from runbook_lib.rules.vocabulary import Layer, State
-from runbook_lib.views.words import count, duration, sentence
+from runbook_lib.views.words import basis_of, count, duration, sentence
 
 STALE_REHEARSAL = timedelta(days=90)
 LONG_WAIT = timedelta(minutes=30)
@@ -35,14 +35,12 @@ def _from_findings(receipts: Receipts) -> Iterator[tuple[str, str]]:
         if finding.severity == "fault" and finding.layer is not diagnosis.layer:
             yield "Run `runbook check` to see whether this other fault remains.", sentence(finding)
         elif finding.severity == "notice" and finding.next:
-            yield finding.next.replace("{id}", receipts.incident), sentence(finding)
+            yield finding.next, sentence(finding)
     if diagnosis.layer in _AFTER_A_FAULT_IN:
-        yield _AFTER_A_FAULT_IN[diagnosis.layer], f"A fault in the {diagnosis.layer} layer was {diagnosis.basis}."
-        if diagnosis.basis == "asserted":
-            yield (
-                "Watch for the symptom to come back.",
-                "The files did not show the fault, so they cannot show it gone.",
-            )
+        basis = basis_of(diagnosis)
+        yield _AFTER_A_FAULT_IN[diagnosis.layer], f"A fault in the {diagnosis.layer} layer was {basis}."
+        if basis == "asserted":
+            yield "Watch for the symptom to come back.", "Files that did not show the fault cannot show it gone."
     if not diagnosis.version_tested:
         yield "Run `runbook drill` on this release.", f"OpenClaw {diagnosis.version} is untested with the runbook."
 

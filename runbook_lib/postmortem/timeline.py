@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from runbook_lib.incident.receipts import Receipts
-from runbook_lib.postmortem.document import Bar, Chart, Tone
+from runbook_lib.postmortem.document import Bar, Chart
 from runbook_lib.rules.vocabulary import STAGES, State
-from runbook_lib.views.words import duration
+from runbook_lib.views.words import Tone, duration
 
 SHORTEST_WAIT = 2.0  # seconds; a shorter gap is only the next notebook loading
+_AFTERWARDS = "Afterwards"  # a gap in which nobody was waiting: the checks had passed, or an undo comes next
 _LONGEST_START = 30.0  # seconds before the first stage that are put down to starting a kernel
 _WAIT_SHARE = 0.08  # the most that one wait is drawn as, against all the work
 
@@ -25,13 +26,16 @@ def spans_of(receipts: Receipts) -> list[Span]:
     """Stage runs and undos in order, with the waits between them. Writing the report is not part of the incident."""
     runs = [(s.started_at, s.finished_at, s.name, s.error) for s in receipts.timeline if s.name != STAGES[-1]]
     runs += [(undo.started_at, undo.finished_at, undo.direction, None) for undo in receipts.undos]
-    approval = receipts.approval
+    approval, verification = receipts.approval, receipts.verification
+    passed = verification and all(check.result == "passed" for check in verification.checks)
     spans: list[Span] = []
     clock, known = receipts.opened_at, True
     for start, end, name, error in sorted(runs, key=lambda run: run[0]):
         gap = (start - clock).total_seconds()
         if not spans and SHORTEST_WAIT <= gap <= _LONGEST_START:
             spans.append(Span("Starting", clock, gap, "plain"))
+        elif gap >= SHORTEST_WAIT and (name not in STAGES or (verification and passed and verification.at <= clock)):
+            spans.append(Span(_AFTERWARDS, clock, gap, "wait"))
         elif gap >= SHORTEST_WAIT:
             deciding = approval and clock <= approval.at <= start
             label = "Waiting for approval" if deciding else "Waiting" if known else "Interrupted, then waiting"
@@ -44,8 +48,8 @@ def spans_of(receipts: Receipts) -> list[Span]:
     return spans
 
 
-def seconds_waiting(spans: list[Span], until: datetime | None = None) -> float:
-    return sum(span.seconds for span in spans if span.tone == "wait" and not (until and span.start >= until))
+def seconds_waiting(spans: list[Span]) -> float:
+    return sum(span.seconds for span in spans if span.tone == "wait" and span.label != _AFTERWARDS)
 
 
 def seconds_working(spans: list[Span]) -> float:

@@ -85,12 +85,12 @@ def _summary(trends: Trends, noun: str) -> Iterator[str]:
     for name, counts in (("Layers", trends.by_layer), ("States", trends.by_state)):
         yield f"  {name}    " + ", ".join(f"{key} {amount:,}" for key, amount in counts.items())
     repeats = count(len(trends.repeat_offenders), "repeat offender")
-    yield f"  Concerns  {len(trends.left_unverified):,} left unverified, {repeats}"
+    yield f"  Concerns  {len(trends.left_unverified):,} left unverified, {trends.undone:,} undone, {repeats}"
 
 
 def _csv(table: pd.DataFrame) -> str:
+    # A spreadsheet would take an id such as 12e45678 for a number, and lose its digits.
+    table = table.assign(install="install-" + table.install)
     text = table.select_dtypes(exclude=["number", "bool", "datetimetz"])
     safe = table.assign(**{name: text[name].str.replace(_FORMULA, r"\1'\2", regex=True) for name in text.columns})
-    # A spreadsheet would take an id such as 12e45678 for a number, and lose its digits.
-    safe["install"] = "install-" + table.install
     return safe.to_csv(index=False, date_format="%Y-%m-%d %H:%M:%S", float_format="%.1f", lineterminator="\r\n")

@@ -1,6 +1,7 @@
 """Finds report folders, and turns each into one row. A folder that cannot be trusted is named and left out."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import NamedTuple
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.incident.publish import FILE_MODELS, read_published
 from runbook_lib.postmortem.check import Replay, replay
+from runbook_lib.postmortem.course import files_removed, fully_undone, seconds_to_verified
 from runbook_lib.postmortem.timeline import seconds_waiting, spans_of
 from runbook_lib.rules.choice import first_failing
-from runbook_lib.rules.vocabulary import RESOLVED, VERIFIED
+from runbook_lib.rules.vocabulary import RESOLVED
+from runbook_lib.views.markup import printable
 
 UNKNOWN = "unknown"
 
@@ -34,10 +37,10 @@ class Row(NamedTuple):
     reason: str
     resolved: bool
     executed: bool
-    undone: bool
+    undone: bool  # to the end
     seconds_to_verified: float | None
     seconds_waiting: float
-    files_removed: int
+    files_removed: int | None
     last_rehearsal: datetime | None
     folder: str
 
@@ -66,20 +69,23 @@ def gather(roots: Sequence[Path]) -> tuple[list[Row], list[LeftOut]]:
     return sorted(rows.values(), key=lambda row: (row.opened_at, row.incident)), left_out
 
 
+def _labels(roots: Sequence[Path]) -> dict[str, str]:
+    """For each root, as few of its last names as tell it from the others. The path above that is private."""
+    home, tops = Path.home(), [Path(os.path.abspath(root)) for root in roots]
+    names = {str(top): ("~", *top.relative_to(home).parts) if top.is_relative_to(home) else top.parts for top in tops}
+    endings = Counter(parts[start:] for parts in names.values() for start in range(len(parts)))
+    return {
+        top: os.path.join(*next((parts[-n:] for n in range(1, len(parts)) if endings[parts[-n:]] == 1), parts))
+        for top, parts in names.items()
+    }
+
+
 def _report_folders(roots: Sequence[Path], left_out: list[LeftOut]) -> Iterator[tuple[str, str]]:
-    """Each folder once, with a name that starts where the roots part: the path above that is private."""
-    tops = [os.path.abspath(root) for root in roots]
-    base = os.path.commonpath([os.path.dirname(top) for top in tops] or [os.sep])
+    """Each folder once, with a name that may be shared."""
     seen = set()
-
-    def name_of(path: str) -> str:
-        return os.fsencode(path.removeprefix(base).lstrip(os.sep)).decode(errors="replace")
-
-    def unreadable(error: OSError) -> None:
-        left_out.append(LeftOut(name_of(error.filename), "unreadable", "The folder cannot be listed."))
-
-    for top in tops:
-        for path, folders, files in os.walk(top, onerror=unreadable, followlinks=True):
+    for top, label in _labels(roots).items():
+        errors: list[OSError] = []
+        for path, folders, files in os.walk(top, onerror=errors.append, followlinks=True):
             status = os.stat(path)
             if (identity := (status.st_dev, status.st_ino)) in seen:
                 folders.clear()
@@ -87,7 +93,9 @@ def _report_folders(roots: Sequence[Path], left_out: list[LeftOut]) -> Iterator[
             seen.add(identity)
             folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
             if not FILE_MODELS.keys().isdisjoint(files) or (os.path.basename(path).startswith("inc-") and not folders):
-                yield path, name_of(path)
+                yield path, printable(path.replace(top, label, 1))
+        names = (printable(error.filename.replace(top, label, 1)) for error in errors)
+        left_out += [LeftOut(name, "unreadable", "The folder cannot be listed.") for name in names]
 
 
 def _read(path: str, name: str) -> Row | LeftOut:
@@ -104,9 +112,8 @@ def _read(path: str, name: str) -> Row | LeftOut:
 
 def _row(replayed: Replay, folder: str) -> Row:
     receipts, found = replayed.receipts, replayed.found
-    diagnosis, execution = receipts.diagnosis, receipts.execution
+    diagnosis = receipts.diagnosis
     fault = first_failing([f for f in diagnosis.findings if f.layer is diagnosis.layer]) if diagnosis else None
-    verified_at = receipts.verification.at if receipts.verification and found.state in VERIFIED else None
     return Row(
         incident=receipts.incident,
         install=receipts.install,
@@ -122,11 +129,11 @@ def _row(replayed: Replay, folder: str) -> Row:
         gate_rule=found.verdict.rule,
         reason=found.reasons[0],
         resolved=found.state in RESOLVED,
-        executed=execution is not None,
-        undone=receipts.undone,
-        seconds_to_verified=(verified_at - receipts.opened_at).total_seconds() if verified_at else None,
-        seconds_waiting=seconds_waiting(spans_of(receipts), until=verified_at),
-        files_removed=sum(execution.removed_files.values()) if execution else 0,
+        executed=found.evidence.executed,
+        undone=fully_undone(receipts),
+        seconds_to_verified=seconds_to_verified(receipts, found),
+        seconds_waiting=seconds_waiting(spans_of(receipts)),
+        files_removed=files_removed(receipts),
         last_rehearsal=receipts.last_rehearsal and receipts.last_rehearsal.astimezone(UTC),
         folder=folder,
     )

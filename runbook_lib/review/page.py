@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from runbook_lib.postmortem import document as doc
-from runbook_lib.postmortem.document import Block, Cell, Figure, Mark, Paragraph, Section, Verbatim
+from runbook_lib.postmortem.document import Block, Cell, Figure, Mark, Paragraph, Section
 from runbook_lib.postmortem.suggestions import STALE_REHEARSAL
 from runbook_lib.review.gather import LeftOut
 from runbook_lib.review.trends import Trends
 from runbook_lib.rules.vocabulary import State
-from runbook_lib.views.words import count, duration, moment, tone_of
+from runbook_lib.views.markup import Verbatim
+from runbook_lib.views.words import Tone, count, duration, moment, tone_of
 
 MOST_ROWS = 15
 MOST_BARS = 12
@@ -69,7 +70,7 @@ def _answers(trends: Trends, *, rehearsals: bool) -> doc.Answers:
     return doc.Answers(answers)
 
 
-def _alarm(amount: int, tone: doc.Tone) -> Mark:
+def _alarm(amount: int, tone: Tone) -> Mark:
     return Mark(f"{amount:,}", tone) if amount else Mark("None", "good")
 
 
@@ -82,6 +83,7 @@ def _figures(trends: Trends) -> doc.Figures:
             Figure(f"{trends.resets_avoided:,}", "resets avoided: a repair was enough, or nothing was broken"),
             Figure(f"{trends.resets_refused:,}", "resets refused as too wide, or blocked"),
             Figure(f"{trends.resets_run:,}", "resets run"),
+            *([Figure(f"{trends.undone:,}", "undone afterwards")] if trends.undone else []),
         ]
     )
 
@@ -94,15 +96,10 @@ def _sections(trends: Trends, *, rehearsals: bool) -> Iterator[Section]:
     yield Section("Incidents", [doc.Charts(charts[:2]), doc.Charts(charts[2:]), *over_time])
 
     unverified = [
-        (
-            Verbatim(r["incident"]),
-            Verbatim(r["install"]),
-            f"`{r['action']}`",
-            Mark("undone", "plain") if r["undone"] else f"`{r['reason']}`",
-        )
+        (Verbatim(r["incident"]), Verbatim(r["install"]), f"`{r['action']}`", f"`{r['reason']}`")
         for r in trends.left_unverified
     ]
-    about = "An action began, and the checks did not all pass. `runbook resume ID` verifies again."
+    about = "An action began, and was neither verified nor undone. `runbook status ID` gives the next step."
     yield Section("Left unverified", _listing(about, ("Incident", "Install", "Action", "Why"), unverified))
 
     gates = [

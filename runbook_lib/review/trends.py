@@ -14,6 +14,7 @@ _TYPES = {
     **dict.fromkeys(("opened_at", "stated_at", "last_rehearsal"), _TIME),
     **dict.fromkeys(("drill", "resolved", "executed", "undone"), "bool"),
     **dict.fromkeys(("seconds_to_verified", "seconds_waiting"), "float"),
+    "files_removed": "Int64",
 }
 _RESETS = [name for name, action in ACTIONS.items() if action.is_reset]
 
@@ -24,6 +25,7 @@ class Trends(NamedTuple):
     incidents: int
     installs: int
     verified: int
+    undone: int
     resets_run: int
     resets_avoided: int  # ended well with a repair, or with no action
     resets_refused: int  # asked for, and stopped as too wide or blocked
@@ -36,7 +38,7 @@ class Trends(NamedTuple):
     time_to_verified: Records  # by action
     gates_closed: Records  # before any action ran
     repeat_offenders: Records
-    left_unverified: Records
+    left_unverified: Records  # the gate says the same of an undone action, but nothing of that is left to verify
     rehearsals: Records  # by install, the longest without one first
 
 
@@ -47,11 +49,12 @@ def table_of(rows: Sequence[Row]) -> pd.DataFrame:
 def trends_of(table: pd.DataFrame, now: datetime) -> Trends:
     verified = table[table.state.isin(VERIFIED)]
     reset = table.action.isin(_RESETS)
-    unverified = table[table.state == State.MEMORY_UNVERIFIED].sort_values("undone", kind="stable")
+    unverified = table[(table.state == State.MEMORY_UNVERIFIED) & ~table.undone]
     return Trends(
         incidents=len(table),
         installs=table.install.nunique(),
         verified=len(verified),
+        undone=int(table.undone.sum()),
         resets_run=int((reset & table.executed).sum()),
         resets_avoided=int((table.resolved & ~reset).sum()),
         resets_refused=int((reset & table.state.isin((State.OVER_SCOPED, State.RESET_PLAN_BLOCKED))).sum()),
@@ -64,7 +67,7 @@ def trends_of(table: pd.DataFrame, now: datetime) -> Trends:
         time_to_verified=_time_to_verified(verified),
         gates_closed=_gates_closed(table[~table.resolved & ~table.executed]),
         repeat_offenders=_repeat_offenders(table[~table.layer.isin((Layer.NONE, UNKNOWN))]),
-        left_unverified=_records(unverified[["incident", "install", "opened_at", "action", "reason", "undone"]]),
+        left_unverified=_records(unverified[["incident", "install", "opened_at", "action", "reason"]]),
         rehearsals=_rehearsals(table, now),
     )
 
@@ -94,11 +97,11 @@ def _gates_closed(stopped: pd.DataFrame) -> Records:
 
 def _repeat_offenders(faults: pd.DataFrame) -> Records:
     """One layer of one install, more than once. Several tries at one fault count once: the one that ended it."""
-    groups = faults.assign(ended=faults.resolved).groupby(["install", "layer"])
+    groups = faults.groupby(["install", "layer"])
     summary = groups.agg(
         incidents=("incident", "size"),
-        mended=("ended", "sum"),
-        last_is_mended=("ended", "last"),
+        mended=("resolved", "sum"),
+        last_is_mended=("resolved", "last"),
         last_opened_at=("opened_at", "max"),
     )
     summary["failures"] = summary.mended + ~summary.last_is_mended.astype(bool)

@@ -87,7 +87,8 @@ def test_an_open_form_keeps_what_was_edited_in_the_file_meanwhile(store):
 
 def test_a_file_edited_by_hand_loses_no_line(store):
     text = (
-        "\ufeffAbove all\r\n# TRIGGER: \r\nPower cut\r\n## My own heading\r\n##went well\r\nCalm\r\n## Trigger: Twice"
+        "\ufeffAbove all\r\n# TRIGGER: \r\nPower cut\r\n## My own heading\r\n"
+        "##\u00a0went well\r\nCalm\r\n## Trigger: Twice"
     )
     (store.reports / "notes.txt").write_bytes(text.encode())
     assert read_notes(store.reports) == {
@@ -114,11 +115,12 @@ def test_an_unusable_file_is_named_on_the_page_and_left_untouched(store, data):
 
 
 def test_action_items_are_read_however_they_are_listed_and_open_ones_are_counted():
-    text = "- [x] Buy a UPS\n\n2. Ask why\n[X] Tell the team\n-5 degrees is too cold"
-    assert [(task.text.text, task.done) for task in action_items(text)] == [
+    text = "- [x] Buy a UPS\n\n2. Ask why\n[X] Tell the team\n-5 degrees is too cold\n- \n- [ ]\n-[x]Rest"
+    assert [(task.text, task.done) for task in action_items(text)] == [
         ("Buy a UPS", True),
         ("Ask why", False),
         ("Tell the team", True),
         ("-5 degrees is too cold", False),
+        ("Rest", True),
     ]
     assert "2 action items to do" in as_html(account_of(receipts_in("verified_reset"), NOW, {"action_items": text}))

@@ -7,17 +7,19 @@ from datetime import timedelta
 
 import pytest
 
+from runbook_lib.actions.reset.consequences import _LAYER_GOES
 from runbook_lib.incident.assessment import assess
 from runbook_lib.postmortem import write_and_show, write_postmortem
 from runbook_lib.postmortem.account import account_of
 from runbook_lib.postmortem.render import as_html, as_markdown
 from runbook_lib.postmortem.timeline import chart_of, seconds_waiting, seconds_working, spans_of
 from runbook_lib.rules.notes import NoteReceipt
-from runbook_lib.rules.vocabulary import State
-from runbook_lib.views.words import duration
-from tests.receipts import NOW, OPENED, changed, every_kind, receipts_in, stored
+from runbook_lib.rules.vocabulary import Layer, State
+from runbook_lib.views.words import duration, sentences
+from tests.receipts import NOW, OPENED, changed, every_kind, receipts_in, stored, undone
 
 KINDS = every_kind()
+LOST_MEMORY = _LAYER_GOES[Layer.WORKSPACE]
 
 
 def answers(receipts):
@@ -79,6 +81,55 @@ def test_a_deviation_is_never_called_verified_or_lossless():
     assert "| 340 | 48.0 MB | **345 (+5)** |" in section(receipts, "Planned against actual")
 
 
+def test_an_undo_does_not_hide_files_that_went_outside_the_plan():
+    deviation = NoteReceipt(code="removed_not_planned", text="Files outside the plan disappeared.")
+    receipts = changed(KINDS["verified_reset"], "execution", deviations=(deviation,))
+    assert answers(undone(receipts))[3] == "Possibly"
+    assert "Put back from the snapshot" not in as_markdown(account_of(receipts, NOW, {}))
+
+
+def test_memory_that_a_reset_did_not_keep_is_the_first_loss_named():
+    losses = [*(NoteReceipt(code="other", text=f"Loss {n}.") for n in range(3)), LOST_MEMORY]
+    receipts = changed(KINDS["verified_reset"], "plan", keep=(), losses=losses)
+    lost = account_of(receipts, NOW, {}).opening[0].items[3]
+    assert lost.short == ("The memory, as planned", "bad") and lost.long.startswith("This workspace goes")
+
+
+def test_equal_losses_of_two_agents_do_not_read_as_one():
+    chats = [NoteReceipt(code="c", text="Chats go.", subject=f"<agent {n}>", amount=3, unit="chats") for n in (1, 2)]
+    assert sentences(chats) == ["Chats go (`<agent 1>`, 3 chats).", "Chats go (`<agent 2>`, 3 chats)."]
+
+
+def test_a_repair_that_sets_a_file_aside_does_not_claim_to_have_removed_none():
+    receipts = KINDS["verified_repair"]
+    assert "**0** files removed" in section(receipts, "Impact")
+    aside = changed(receipts, "plan", targets=[receipts.plan.targets[0].model_copy(update={"effect": "delete"})])
+    assert "**Unknown** number of files" in section(aside, "Impact")
+
+
+def test_a_suspicion_is_nowhere_called_observed():
+    receipts = KINDS["verified_repair"]
+    findings = [receipts.diagnosis.findings[0].model_copy(update={"certain": False})]
+    text = as_markdown(account_of(changed(receipts, "diagnosis", findings=findings), NOW, {}))
+    assert "A search index fault (suspected)" in text and "observed" not in text.lower()
+
+
+def test_naming_no_layer_neither_hides_a_fault_nor_invents_a_cause():
+    assert "never saved" not in as_markdown(account_of(KINDS["no_incident"], NOW, {}))
+    findings = KINDS["verified_repair"].diagnosis.findings
+    overruled = changed(KINDS["no_incident"], "diagnosis", layer=Layer.NONE, basis="asserted", findings=findings)
+    assert account_of(overruled, NOW, {}).title == "No layer was named as failing"
+    assert answers(overruled)[::4] == ["Not settled", "The findings"]
+
+
+def test_time_after_the_checks_or_before_an_undo_is_not_waiting():
+    receipts = KINDS["verified_reset"]
+    later = OPENED + timedelta(days=7)
+    reread = receipts.timeline[0].model_copy(update={"started_at": later, "finished_at": later})
+    for after in (undone(receipts), receipts.model_copy(update={"timeline": (*receipts.timeline, reread)})):
+        assert seconds_waiting(spans_of(after)) == 240
+
+
 def test_an_interrupted_action_does_not_claim_that_nothing_was_removed():
     assert "**Unknown** number of files" in section(KINDS["interrupted"], "Impact")
     assert "not recorded" in section(KINDS["interrupted"], "Planned against actual")
@@ -93,7 +144,7 @@ def test_a_blocked_plan_that_was_not_measured_does_not_show_empty_targets():
 
 def test_a_drill_an_untested_version_and_an_assertion_are_each_named():
     asserted, plain = (as_html(account_of(KINDS[kind], NOW, {})) for kind in ("asserted", "verified_repair"))
-    for words in ("model was scripted", "2027.1.1 is untested", "not observed"):
+    for words in ("model was scripted", "would see your real one", "2027.1.1 is untested", "not observed"):
         assert words in asserted and words not in plain
 
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import papermill
 import pytest
@@ -15,7 +16,7 @@ from runbook_lib.incident.publish import publish
 from runbook_lib.incident.store import now
 from runbook_lib.places import notebook_folder
 from runbook_lib.review import Review, usual_folder
-from tests.receipts import OPENED, changed, every_kind, receipts_in, undone
+from tests.receipts import OPENED, changed, every_kind, interrupted, receipts_in, undone
 
 
 def put(root, receipts, minutes=20):
@@ -66,6 +67,30 @@ def test_the_figures_are_those_of_real_incidents_with_drills_apart(fleet):
     assert [(row["install"], row["reason"]) for row in real.left_unverified] == [("cccc0003", "task_failed")]
     ages = [(row["install"], row["age_days"]) for row in real.rehearsals]
     assert ages == [("bbbb0002", None), ("cccc0003", None), ("aaaa0001", (review.at - OPENED).days)]
+
+
+def test_an_undone_action_is_not_left_unverified_but_half_an_undo_is(tmp_path):
+    put(tmp_path, undone(on(0, "verified_reset")))
+    put(tmp_path, undone(on(1, "memory_unverified")))
+    put(tmp_path, undone(on(2, "verified_reset"), finished=False))
+    review = Review(tmp_path)
+    assert [row["reason"] for row in review.real.left_unverified] == ["undo_unfinished"]
+    assert "1 left unverified, 2 undone" in str(review)
+
+
+def test_files_that_nobody_counted_are_not_zero(tmp_path):
+    put(tmp_path, interrupted(on(0, "verified_reset")))
+    put(tmp_path, on(1, "verified_reset"))
+    with Review(tmp_path).write(tmp_path)[1].open(encoding="utf-8-sig") as stream:
+        assert [row["files_removed"] for row in csv.DictReader(stream)] == ["", "412"]
+
+
+def test_a_folder_is_named_by_no_more_of_its_path_than_tells_it_apart(tmp_path):
+    roots = [tmp_path / "private/a/reports", tmp_path / "private/b/reports", tmp_path / "secret/old", Path.home()]
+    for day, root in enumerate(roots):
+        put(root, on(day, "no_incident"))
+    names = [folder.rpartition("/")[0] for folder in Review(roots).incidents.folder]
+    assert names == ["a/reports", "b/reports", "old", "~"]
 
 
 def test_a_second_try_at_one_fault_is_not_a_repeat(fleet):
@@ -121,10 +146,10 @@ def test_any_one_incident_can_be_reviewed(tmp_path, kind):
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(1)", "\t=1", " =1", "x;=1", "x\n=1", 'x;"=1'])
 def test_no_cell_of_the_csv_is_a_formula(tmp_path, text):
-    publish(changed(on(0, "verified_reset", "12e45678"), "diagnosis", version=text), tmp_path / "=folder", now())
+    publish(changed(on(0, "verified_reset", f"12e45678{text}"), "diagnosis", version=text), tmp_path / "=folder", now())
     with Review(tmp_path / "=folder").write(tmp_path)[1].open(encoding="utf-8-sig", newline="") as stream:
         [row] = csv.DictReader(stream)
-        assert (row["install"], row["folder"]) == ("install-12e45678", "'=folder")
+        assert row["install"].startswith("install-12e45678") and row["folder"] == "'=folder"
         assert row["version"] != text and row["version"].replace("'", "") == text
         stream.seek(0)
         cells = [cell for line in csv.reader(stream, delimiter=";") for cell in line]

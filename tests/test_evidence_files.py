@@ -85,7 +85,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
         ("lyaer,action\nstate,full", ["almost layer"]),
         ("layer,approved,Approved\nstate,false,true", ["Row 1", "twice"]),
         ("layer,note,note\nstate,a,b", ["Row 1", "twice"]),
-        ('[{"layer": "{"},\n{"approved": false, "approved": true}]', ["Line 2", "'approved' twice"]),
+        ('[{"layer": "{"},\n{"approved": false, "approved": true}]', ["twice", "'approved'"]),
         ("approved: false\napproved: true", ["Line 2", "twice"]),
         ("layer,approved\nstate", ["Row 2", "1 cells"]),
         ("note,approved,executed\na,1,false,", ["Row 2", "4 cells"]),
@@ -94,15 +94,15 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
         ("name,colour\na,b", ["no evidence columns"]),
         ('{"evidence": {"layer": "state"}}', ["no evidence columns"]),
         ('[{"layer": "state"}, 3]', ["Record 2"]),
-        ('{"layer": "state",\n', ["Line 2", "JSON"]),
-        ('{"layer": "state", "n": NaN}', ["Line 1", "NaN"]),
-        ("layer: state\naction: [", ["YAML"]),
-        ("layer: state\nnote: \x07", ["Line 2", "YAML"]),
+        ('{"layer": "state",\n', ["line 2", "JSON"]),
+        ('{"approved": NaN}', ["Record 1", "neither", "NaN"]),
+        ("layer: state\naction: [", ["YAML", "line"]),
+        ("layer: state\nnote: \x07", ["#x0007", "YAML"]),
         ("layer: !!python/name:os.system", ["Tags"]),
         ("layer: &a [*a]", ["alias"]),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), ["size limit"]),
         ("[" * 500_000, ["nested too deeply"]),
-        (CLEAN.encode("cp1252"), ["Line 2", "UTF-8"]),
+        (CLEAN.encode("cp1252"), ["0xe9", "UTF-8"]),
         (" \n", ["empty"]),
     ],
     ids=lambda value: repr(value)[:40],
@@ -121,6 +121,12 @@ def test_an_unknown_layer_is_uncertain(layer):
 def test_other_yaml_values_keep_their_spelling():
     own = read("layer: none\nid: 007\nversion: 1.10\ncountry: no\nday: 2026-03-02\nn: 12\napproved_by: x")[0]
     assert list(own.values()) == ["none", "007", "1.10", "no", "2026-03-02", 12, "x"]
+
+
+def test_numbers_that_json_cannot_hold_pass_through_as_text():
+    assert read('{"layer": "none", "a": NaN, "b": 1e999, "c": 0.5}') == [
+        {"layer": "none", "a": "NaN", "b": "1e999", "c": 0.5}
+    ]
 
 
 @given(st.text())

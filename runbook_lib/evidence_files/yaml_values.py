@@ -1,14 +1,16 @@
 """YAML as JSON's kinds of value, built from PyYAML's events.
 
 `yaml.safe_load` would let a repeated key win in silence and turn `007`, `1.10` or `no` into other values.
-It is also several times slower.
+Even in C it is four times slower, and needs over a gigabyte for 100,000 records.
 """
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
+
+from runbook_lib.evidence_files.columns import refuse
 
 _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -18,23 +20,15 @@ _WORDS = {
 _NUMBER = re.compile(r"-?\d{1,18}(\.\d+)?")
 
 
-class YamlError(ValueError):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(problem)
-        self.line = line
-
-
-def documents(text: str, max_expansion: int) -> Iterator[Any]:
-    """Each document in `text`. Aliases may stand for at most `max_expansion` characters in all."""
+def yaml_values(text: str, max_expansion: int) -> Iterator[Any]:
+    """Each document that is not empty. Aliases may stand for at most `max_expansion` characters in all."""
     builder = _Builder(text, max_expansion)
     try:
         while event := builder.next_event():
-            if isinstance(event, yaml.NodeEvent):
-                yield builder.value(event)
-    except yaml.MarkedYAMLError as error:
-        raise YamlError(error.problem_mark.line + 1 if error.problem_mark else 1, str(error.problem)) from None
-    except yaml.reader.ReaderError as error:
-        raise YamlError(text.encode().count(b"\n", 0, error.position) + 1, error.reason) from None
+            if isinstance(event, yaml.NodeEvent) and (value := builder.value(event)) is not None:
+                yield value
+    except yaml.YAMLError as error:
+        refuse("The file is not usable YAML.", "Correct it.", str(error))
 
 
 def _plain(text: str) -> Any:
@@ -47,8 +41,8 @@ def _plain(text: str) -> Any:
     return text
 
 
-def _problem(event: Any, problem: str) -> YamlError:
-    return YamlError(event.start_mark.line + 1, problem)
+def _refuse_at(event: Any, problem: str) -> NoReturn:
+    refuse(f"Line {event.start_mark.line + 1} is not usable YAML.", "Correct it.", problem)
 
 
 class _Builder:
@@ -61,7 +55,7 @@ class _Builder:
         if type(event) is yaml.AliasEvent:
             return self._alias(event)
         if event.tag:
-            raise _problem(event, "Tags are not supported.")
+            _refuse_at(event, "Tags are not supported.")
         room, last = self._room, event
         if type(event) is yaml.ScalarEvent:
             result = event.value if event.style else _plain(event.value)
@@ -78,25 +72,25 @@ class _Builder:
 
     def _alias(self, event: Any) -> Any:
         if event.anchor not in self._anchors:
-            raise _problem(event, "An alias names no earlier anchor.")
+            _refuse_at(event, "An alias names no earlier anchor.")
         result, size = self._anchors[event.anchor]
         self._room -= size
         if self._room < 0:
-            raise _problem(event, "Aliases expand beyond the size limit.")
+            _refuse_at(event, "Aliases expand beyond the size limit.")
         return result
 
     def _mapping(self) -> tuple[dict[str, Any], Any]:
         result: dict[str, Any] = {}
         while type(key := self.next_event()) is not yaml.MappingEndEvent:
             if type(key) is not yaml.ScalarEvent:
-                raise _problem(key, "A key is not plain text.")
+                _refuse_at(key, "A key is not plain text.")
             if key.value in result:
-                raise _problem(key, f"The key {key.value!r:.80} appears twice.")
+                _refuse_at(key, f"The key {key.value!r:.80} appears twice.")
             result[key.value] = self.value(self.next_event())
         if "<<" in result:
             merged = result.pop("<<")
             for inherited in merged if isinstance(merged, list) else [merged]:
                 if not isinstance(inherited, dict):
-                    raise _problem(key, "Only mappings can be merged.")
+                    _refuse_at(key, "Only mappings can be merged.")
                 result = inherited | result
         return result, key

@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from runbook_lib.actions.history import Archives
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.record import AgentMemory, Target
@@ -32,6 +34,10 @@ class Preview:
 class Procedure(ABC):
     def __init__(self, case: Case) -> None:
         self.case = case
+
+    @cached_property
+    def archives(self) -> Archives:
+        return Archives(self.case)
 
     @abstractmethod
     def preview(self) -> Preview:

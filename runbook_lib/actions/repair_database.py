@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.actions.base import Preview, Procedure, blocked
-from runbook_lib.actions.history import Archives, label_of, unpacked_database, when
+from runbook_lib.actions.history import label_of, unpacked_database, when
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.rewrite import replace_file
-from runbook_lib.errors import RunbookError
+from runbook_lib.incident.approval import cannot_carry_on
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.databases import Holdings, holdings, is_damaged, read_only
 from runbook_lib.rules.notes import Note, note
@@ -86,9 +86,9 @@ class RepairDatabase(Procedure):
             chosen = [path for path in [install.agent(request.agent).database] if path.exists()]
         if not chosen:
             return blocked(NOTHING_DAMAGED)
-        plan, archives = Preview(losses=last_copies(self.case)), Archives(self.case)
+        plan = Preview(losses=last_copies(self.case))
         for path in chosen:
-            self._plan_one(plan, Path(os.path.realpath(path)), roles[path], archives)
+            self._plan_one(plan, Path(os.path.realpath(path)), roles[path])
         return plan
 
     def steps(self) -> dict[str, Callable[[], None]]:
@@ -101,11 +101,11 @@ class RepairDatabase(Procedure):
         ]
         return [NOT_REPLACED.about(detail=path) for path in failed]
 
-    def _plan_one(self, plan: Preview, path: Path, role: str, archives: Archives) -> None:
-        asked = archives.asked_for
-        copy = None if self.case.request.set_aside else next(self._sound_copies(archives, path, asked), None)
+    def _plan_one(self, plan: Preview, path: Path, role: str) -> None:
+        asked = self.archives.asked_for
+        copy = None if self.case.request.set_aside else next(self._sound_copies(path, asked), None)
         if asked and not copy and not self.case.request.set_aside:
-            on_offer = islice(self._sound_copies(archives, path, None), _COPIES_LISTED)
+            on_offer = islice(self._sound_copies(path, None), _COPIES_LISTED)
             plan.blockers.append(NO_SUCH_COPY.about(role, "\n".join(map(str, on_offer))))
         plan.choices[str(path)] = f"{copy.entry.sha256} {copy.taken.archive}" if copy else ""
         aside = self._aside(path)
@@ -130,8 +130,8 @@ class RepairDatabase(Procedure):
             plan.survivors.append(KEYS_STAY.about(role))
         plan.losses += [_STATE_GOES[way].about(role)] if shared else []
 
-    def _sound_copies(self, archives: Archives, path: Path, label: str | None) -> Iterator[Copy]:
-        for taken, entry in archives.holding(path):
+    def _sound_copies(self, path: Path, label: str | None) -> Iterator[Copy]:
+        for taken, entry in self.archives.holding(path):
             if label not in (None, label_of(taken)) or not entry.size:
                 continue
             held = None
@@ -160,11 +160,8 @@ class RepairDatabase(Procedure):
             digest, _, archive = copy.partition(" ")
             taken = snapshot.read_index(Path(archive))
             if path not in taken.entries or taken.entries[path].sha256 != digest:
-                raise RunbookError(
-                    "copy_changed",
-                    "The snapshot no longer holds the copy that was approved.",
-                    f"Close this incident with `runbook undo {self.case.id}`, and open a new one.",
-                )
+                why = "The snapshot no longer holds the copy that was approved."
+                raise cannot_carry_on(self.case, "copy_changed", why)
             with unpacked_database(taken, path) as unpacked:
                 whole = unpacked.with_name("whole")
                 with read_only(unpacked) as source, closing(sqlite3.connect(whole)) as destination:

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview, Procedure
-from runbook_lib.errors import RunbookError
 from runbook_lib.files import sha256_of, write_atomically
+from runbook_lib.incident.approval import cannot_carry_on
 from runbook_lib.incident.record import Target
 from runbook_lib.rules.notes import note
 from runbook_lib.rules.vocabulary import Layer
@@ -84,11 +84,8 @@ class Rewrite(Procedure):
         if digest == _ABSENT:
             return None
         if _state(staged := self.case.staged / digest) != digest:
-            raise RunbookError(
-                "staged_file_damaged",
-                "The approved contents of a file are no longer in the incident's folder.",
-                f"Close this incident with `runbook undo {self.case.id}`, and open a new one.",
-            )
+            why = "The approved contents of a file are no longer in the incident's folder."
+            raise cannot_carry_on(self.case, "staged_file_damaged", why)
         return staged.read_bytes()
 
 

@@ -11,6 +11,8 @@ from runbook_lib.rules.choice import Basis
 from runbook_lib.rules.notes import FindingReceipt, Model, NoteReceipt
 from runbook_lib.rules.vocabulary import Layer
 
+GatewayOutlook = Literal["not_running", "left_running", "stopped_and_restarted", "in_the_way"]
+
 CHECKLIST = {
     "finished": "The backup finished",
     "read_back": "It was read back, and every file matched its hash",
@@ -56,7 +58,7 @@ class TargetReceipt(Model):
 class PlanReceipt(Model):
     digest: str  # of install, action, targets, layers to keep and verification steps
     made_at: AwareDatetime
-    gateway: Literal["not_running", "left_running", "stopped_and_restarted", "in_the_way"]
+    gateway: GatewayOutlook
     targets: tuple[TargetReceipt, ...]
     measured: bool = True  # the targets' files were counted; not so if they may include a whole home
     keep: tuple[Layer, ...] = ()

@@ -77,7 +77,7 @@ def _prepare(case: Case) -> None:
         traces.note_folder_times(case)
     if action.is_reset and case.plan.keeps_memory and not (resumed and case.record.canaries):
         canary.plant(case, procedure_for(case).expected_memory())
-    memory = _settle(case, writers_stopped=action.stops_gateway)
+    memory = _settle(case)
     planted = canary.planted_paths(case.record.canaries)
     if resumed:
         case.update_execution(memory=memory, planted=planted)
@@ -85,7 +85,7 @@ def _prepare(case: Case) -> None:
         spend(case, Execution(started_at=now(), memory=memory, planted=planted))
 
 
-def _settle(case: Case, *, writers_stopped: bool) -> tuple[AgentMemory, ...]:
+def _settle(case: Case) -> tuple[AgentMemory, ...]:
     """Snapshot until the disk has stood still meanwhile. A large install takes minutes, and people go on working."""
     for _attempt in range(_SNAPSHOT_ATTEMPTS):
         refresh_backup(case)
@@ -93,7 +93,7 @@ def _settle(case: Case, *, writers_stopped: bool) -> tuple[AgentMemory, ...]:
         if plan_digest(case.record, case.install, case.plan) != case.plan.digest:
             _plan_again(case)  # the config was edited, and OpenClaw would follow the new one
         memory = procedure_for(case).expected_memory()
-        if not writers_stopped:
+        if not case.action.stops_gateway:
             return memory
         require_no_writers(case)
         changes = snapshot.changes(case.snapshot, case.plan.paths)

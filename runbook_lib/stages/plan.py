@@ -35,7 +35,7 @@ def make_plan(case: Case) -> None:
 
 def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
     action, openclaw, record = case.action, case.openclaw, case.record
-    gateway, in_the_way = gateway_outlook(case, must_stop=action.stops_gateway)
+    gateway, in_the_way = gateway_outlook(case)
     at_once = 1 if openclaw.install.dialect.every_command_writes else 2
     with noting_migration(case), ThreadPoolExecutor(at_once) as pool:
         previewed = pool.submit(procedure_for(case).preview)

@@ -7,12 +7,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError
 from runbook_lib.incident.assessment import OVERTAKEN
 from runbook_lib.incident.case import Case
+from runbook_lib.incident.receipts import GatewayOutlook
 from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store, readable_records
 from runbook_lib.openclaw import gateway
@@ -27,12 +27,10 @@ IN_THE_WAY = note(
     "Stop it where you started it (Ctrl-C), then `runbook resume {id}`.",
 )
 
-Outlook = Literal["not_running", "left_running", "stopped_and_restarted", "in_the_way"]
 
-
-def gateway_outlook(case: Case, *, must_stop: bool) -> tuple[Outlook, list[Note]]:
+def gateway_outlook(case: Case) -> tuple[GatewayOutlook, list[Note]]:
     present = gateway.writers(case.install)
-    if not must_stop:
+    if not case.action.stops_gateway:
         return "left_running" if present else "not_running", []
     stopped_by_us = case.record.service_stopped
     # A crash may have come before the stop, or a reboot after it, so whoever runs now may still be the service.

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview, blocked
-from runbook_lib.actions.history import Archives, Version, distinct
+from runbook_lib.actions.history import Version, distinct
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.onboarding import onboarding
 from runbook_lib.actions.repair_config import notes
@@ -75,17 +75,13 @@ class RepairConfig(Rewrite):
         return self.case.install
 
     @cached_property
-    def _archives(self) -> Archives:
-        return Archives(self.case)
-
-    @cached_property
     def _copies(self) -> list[tuple[Path, Version]]:
         """Those that may work, each with the file that it would replace. The newest come first, gutted ones last."""
         config, found = self._install.config, []
         for path in [*config.includes[-1:], config.path] if config.problem == "bad_include" else [config.path]:
             beside = [copy for copy in copies_of(path) if _is_small_file(copy)]
             own = [Version(copy.name, copy.stat().st_mtime, copy.read_bytes()) for copy in beside]
-            for version in heapq.merge(own, self._archives.versions(path), key=lambda version: -version.written):
+            for version in heapq.merge(own, self.archives.versions(path), key=lambda version: -version.written):
                 trial = install_with(self._install, {path: version.data})
                 usable = not trial.config.problem and not any(objections(trial.config, trial.dialect))
                 if usable and version.data != bytes_in(path):
@@ -121,7 +117,7 @@ class RepairConfig(Rewrite):
         yield from ((version.label, {path: version.data}) for path, version in self._copies if version in different)
 
     def _as_told(self) -> Preview:
-        root, asked = self._install.config.path, self._archives.asked_for
+        root, asked = self._install.config.path, self.archives.asked_for
         settings = [setting for given in self.case.request.settings if (setting := parse_setting(given))]
         if len(settings) < len(self.case.request.settings):
             return blocked(notes.BAD_SETTING)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview, blocked
-from runbook_lib.actions.history import Archives, Version, distinct
+from runbook_lib.actions.history import Version, distinct
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.repair_memory import notes
 from runbook_lib.actions.repair_memory.merging import merged, statements
@@ -29,7 +29,7 @@ _MAX_OWN_FILE = 16 * 2**20
 
 class RepairMemory(Rewrite):
     def preview(self) -> Preview:
-        install, asked = self.case.install, self._archives.asked_for
+        install, asked = self.case.install, self.archives.asked_for
         if install.config.problem:
             return blocked(notes.CONFIG_FIRST)
         plan = Preview()
@@ -69,16 +69,12 @@ class RepairMemory(Rewrite):
         return self.case.request
 
     @cached_property
-    def _archives(self) -> Archives:
-        return Archives(self.case)
-
-    @cached_property
     def _agents(self) -> list[Agent]:
         return [agent for agent in self.case.install.agents if self._request.agent in (None, agent.id)]
 
     @cached_property
     def _indexes(self) -> dict[str, Indexes]:
-        return {agent.id: Indexes(self.case.install, agent, self._archives) for agent in self._agents}
+        return {agent.id: Indexes(self.case.install, agent, self.archives) for agent in self._agents}
 
     def _named(self, plan: Preview) -> list[Wanted]:
         faults, wanted = self.faults_to_mend(), []
@@ -107,16 +103,16 @@ class RepairMemory(Rewrite):
                 if finding.code in _WHOLE_WORKSPACE:
                     plan.remarks.append(notes.ONLY_NOTES.about(agent.workspace_role))
                     # Snapshots from after the loss hold only templates.
-                    snapshots = once_there(agent, self._archives)
+                    snapshots = once_there(agent, self.archives)
                     last = next((ns for ns in snapshots if any(n.startswith(("MEMORY", NOTES_FOLDER)) for n in ns)), [])
                     wanted += [Wanted(agent, name, required=False) for name in (*last, "MEMORY.md", "USER.md")]
         return wanted or list(self._once_holding_the_fact())
 
     def _once_holding_the_fact(self) -> Iterator[Wanted]:
         for agent in self._agents if self._request.fact else ():
-            for name in sorted({name for names in once_there(agent, self._archives) for name in names}):
+            for name in sorted({name for names in once_there(agent, self.archives) for name in names}):
                 one = Wanted(agent, name)
-                held = any(self._has_fact(version.data) for version in self._archives.versions(one.path))
+                held = any(self._has_fact(version.data) for version in self.archives.versions(one.path))
                 if held and not self._has_fact(bytes_in(one.path)):
                     yield one
 
@@ -133,7 +129,7 @@ class RepairMemory(Rewrite):
             self._change(plan, wanted[0], data, str(own), set())
 
     def _restore(self, plan: Preview, one: Wanted) -> None:
-        current, asked = bytes_in(one.path), self._archives.asked_for
+        current, asked = bytes_in(one.path), self.archives.asked_for
         template = template_lines(self.case.openclaw.program, one.name)
         said = statements(current) | template
         versions = [v for v in self._versions(one, said) if statements(v.data) - said and not self._holds_wrong(v.data)]
@@ -167,7 +163,7 @@ class RepairMemory(Rewrite):
         """The index comes last, so that it is named as the source only of what nothing else holds."""
         copies = (indexed(index, one.name) for index in self._indexes[one.agent.id])
         last = next((copy for copy in copies if copy and statements(copy.data) - said), None)
-        return [*committed(one.path), *self._archives.versions(one.path), *([last] if last else [])]
+        return [*committed(one.path), *self.archives.versions(one.path), *([last] if last else [])]
 
     def _change(self, plan: Preview, one: Wanted, data: bytes, origin: str, template: set[str]) -> None:
         current, role = bytes_in(one.path), f"<note {len(plan.choices) + 1}>"

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from runbook_lib.drill.sandbox import NOTES, Sandbox
+from runbook_lib.openclaw.config import put
 from runbook_lib.openclaw.versions import dialect_of
 
 NOTE = "memory/2026-03-09.md"
@@ -30,11 +31,8 @@ def editing_config(sandbox: Sandbox) -> Iterator[dict[str, Any]]:
 
 
 def set_search(sandbox: Sandbox, **settings: Any) -> None:
-    *sections, last = dialect_of(sandbox.toolchain.version).search_key.split(".")
-    with editing_config(sandbox) as section:
-        for name in sections:
-            section = section.setdefault(name, {})
-        section[last] = settings
+    with editing_config(sandbox) as config:
+        put(config, dialect_of(sandbox.toolchain.version).search_key, settings)
 
 
 def use_embeddings(sandbox: Sandbox, model: str) -> None:

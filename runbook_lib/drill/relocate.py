@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 
-from runbook_lib.openclaw.stored_paths import rewrite_texts
+from runbook_lib.openclaw.redirect import rewrite_texts
 
 
 def digest(value: Path | bytes) -> str:

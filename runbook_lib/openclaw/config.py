@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -53,6 +53,23 @@ def strings_in(data: Any) -> Iterator[str]:
             yield from strings_in(value)
 
 
+def with_strings(data: Any, change: Callable[[str], str]) -> Any:
+    """A copy in which every string value has been through `change`."""
+    if isinstance(data, dict):
+        return {key: with_strings(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [with_strings(value, change) for value in data]
+    return change(data) if isinstance(data, str) else data
+
+
+def put(data: dict[str, Any], key: str, value: Any) -> None:
+    """Set the value under a dotted key."""
+    *sections, last = key.split(".")
+    for name in sections:
+        data = data.setdefault(name, {})
+    data[last] = value
+
+
 def read_config(path: Path, environ: Mapping[str, str], *, folder: Path | None = None) -> Config:
     """Read `path`; damage is reported, not raised. Includes are relative to `folder`, by default its own."""
     includes: list[Path] = []
@@ -64,7 +81,12 @@ def read_config(path: Path, environ: Mapping[str, str], *, folder: Path | None =
         return Config(path, includes=tuple(includes), problem="unparsable")
     blocks = (dig(data, "env"), dig(data, "env.vars"))
     own = {k: v for block in blocks if isinstance(block, dict) for k, v in block.items() if isinstance(v, str)}
-    return Config(path, _substitute(data, {**own, **environ}), tuple(dict.fromkeys(includes)))
+    variables = {**own, **environ}
+
+    def filled(match: re.Match[str]) -> str:
+        return match[0][1:] if match[1] else variables.get(match[2]) or match[0]
+
+    return Config(path, with_strings(data, lambda text: _VARIABLE.sub(filled, text)), tuple(dict.fromkeys(includes)))
 
 
 def copies_of(path: Path) -> list[Path]:
@@ -125,13 +147,3 @@ def _merge(base: Any, over: Any) -> Any:
     if isinstance(base, dict) and isinstance(over, dict):
         return base | {key: _merge(base.get(key), value) for key, value in over.items()}
     return over
-
-
-def _substitute(value: Any, environ: Mapping[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _substitute(item, environ) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_substitute(item, environ) for item in value]
-    if isinstance(value, str):
-        return _VARIABLE.sub(lambda m: m[0][1:] if m[1] else environ.get(m[2]) or m[0], value)
-    return value

@@ -28,10 +28,14 @@ def written_configs(install: Install) -> list[str]:
     return [digest for write in writes for key in ("previousHash", "nextHash") if (digest := write.get(key))]
 
 
+def attestation_of(workspace: Path) -> str:
+    """Its file, from a state folder."""
+    return f"workspace-attestations/{hashlib.sha256(bytes(workspace)).hexdigest()}.attested"
+
+
 def was_in_use(install: Install, workspace: Path) -> bool:
     """Whether OpenClaw has attested that a workspace stood at this path."""
-    digest = hashlib.sha256(bytes(workspace)).hexdigest()
-    if os.path.exists(install.state / f"workspace-attestations/{digest}.attested"):
+    if os.path.exists(install.state / attestation_of(workspace)):
         return True
     attested = rows(install.database, "SELECT workspace_path FROM workspace_setup_state WHERE attested_at_ms")
     return str(workspace) in attested or os.path.realpath(workspace) in attested

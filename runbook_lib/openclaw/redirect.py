@@ -3,15 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+import sqlite3
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from runbook_lib.openclaw.agents import expand_home
-from runbook_lib.openclaw.config import dig, read_config
+from runbook_lib.openclaw.config import dig, put, read_config, with_strings
 from runbook_lib.openclaw.databases import is_damaged
 from runbook_lib.openclaw.install import Install, locate
-from runbook_lib.openclaw.stored_paths import rewrite_texts
 
 
 def redirected(live: Install, root: Path, links: Iterable[str]) -> Install:
@@ -43,7 +44,7 @@ def redirected(live: Install, root: Path, links: Iterable[str]) -> Install:
     copy = inside(live.config.path)
     config = read_config(copy, live.environ)
     if not config.problem:
-        data = _redirect(dict(config.data), root)
+        data = with_strings(config.data, lambda text: _redirect(text, root))
         _keep_foreign_plugins(data, config.get("plugins.load.paths"), live, root)
         data.pop("env", None)
         data["logging"] = {"file": str(temp / "openclaw.log")}
@@ -64,25 +65,34 @@ def redirected(live: Install, root: Path, links: Iterable[str]) -> Install:
 def search_by_keywords(copy: Install) -> None:
     """A rehearsal must not send the memory to an embedding provider, nor spend money."""
     data = json.loads(copy.config.path.read_bytes())
-    *parents, last = copy.dialect.search_key.split(".")
-    holder = data
-    for name in parents:
-        holder = holder.setdefault(name, {})
-    holder[last] = {"provider": "none"}
+    put(data, copy.dialect.search_key, {"provider": "none"})
     for entry in [*(dig(data, "agents.entries") or {}).values(), *(dig(data, "agents.list") or ())]:
         entry.pop("memorySearch", None)
         entry.get("memory", {}).pop("search", None)
     copy.config.path.write_text(json.dumps(data))
 
 
-def _redirect(value: Any, root: Path) -> Any:
-    if isinstance(value, dict):
-        return {key: _redirect(item, root) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redirect(item, root) for item in value]
+def rewrite_texts(database: Path, replace: Callable[[str], str]) -> None:
+    """Pass every text through `replace`, as many columns hold absolute paths. Only ever for a copy."""
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.create_function("moved", 1, lambda old: replace(old) if isinstance(old, str) else old)
+        connection.execute("PRAGMA secure_delete = ON")
+        columns = connection.execute(
+            "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
+            " WHERE t.type = 'table' AND t.rootpage > 0"
+        ).fetchall()
+        used = {t for t in dict(columns) if connection.execute(f'SELECT 1 FROM "{t}" LIMIT 1').fetchall()}
+        for table, column in columns:
+            if table in used:
+                connection.execute(
+                    f'UPDATE "{table}" SET "{column}" = moved("{column}") WHERE "{column}" <> moved("{column}")'
+                )
+
+
+def _redirect(text: str, root: Path) -> str:
     # A chat command or a URL path also starts with a slash, but not with a folder that exists.
-    is_path = isinstance(value, str) and value.startswith("/") and os.path.isdir("/".join(value.split("/")[:2]))
-    return str(root) + os.path.normpath(value) if is_path else value
+    is_path = text.startswith("/") and os.path.isdir("/".join(text.split("/")[:2]))
+    return str(root) + os.path.normpath(text) if is_path else text
 
 
 def _keep_foreign_plugins(data: Any, paths: Any, live: Install, root: Path) -> None:

@@ -1,6 +1,5 @@
 """What `openclaw reset` removes under each scope, worked out from the files rather than from its dry run."""
 
-import hashlib
 import os
 import shlex
 from pathlib import Path
@@ -11,6 +10,7 @@ from runbook_lib.openclaw.cli import OpenClaw, Output
 from runbook_lib.openclaw.config import strings_in
 from runbook_lib.openclaw.dry_run import DryRun, Home, read_dry_run
 from runbook_lib.openclaw.install import STATE_NAMES, Install
+from runbook_lib.openclaw.records import attestation_of
 from runbook_lib.rules.vocabulary import Layer
 
 
@@ -43,8 +43,7 @@ def doomed_paths(install: Install, scope: str) -> list[Doomed]:
 
 def _markers(install: Install, workspace: Path) -> list[Path]:
     """Files outside the state folder in which OpenClaw attests that it has set up a workspace."""
-    name = hashlib.sha256(os.fsencode(workspace)).hexdigest() + ".attested"
-    legacy = install.home / STATE_NAMES[1] / "workspace-attestations" / name
+    legacy = install.home / STATE_NAMES[1] / attestation_of(workspace)
     return [path for path in (Path(f"{workspace}.attested"), legacy) if not path.is_relative_to(install.state)]
 
 

@@ -31,10 +31,7 @@ def _all_but(folder: Path, skipped: set[Path]) -> Iterator[Path]:
     for path in folder.iterdir() if os.access(folder, os.R_OK) and folder.is_dir() else ():
         if path in skipped or (folder.name == "sessions" and ".jsonl" in path.name):
             continue
-        holds_transcripts = "agents" in (path.name, folder.name) or (path.name, folder.parent.name) == (
-            "sessions",
-            "agents",
-        )
+        holds_transcripts = any(map(path.match, ("agents", "agents/*", "agents/*/sessions")))
         divided = holds_transcripts or any(other.is_relative_to(path) for other in skipped)
         if divided and path.is_dir() and not path.is_symlink():
             yield from _all_but(path, skipped)

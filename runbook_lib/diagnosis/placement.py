@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from runbook_lib.diagnosis.evidence import Memory, found
-from runbook_lib.openclaw.agents import Surroundings, agents_of
 from runbook_lib.openclaw.config import Config, children
 from runbook_lib.openclaw.install import Install, profile_state
 from runbook_lib.openclaw.memory import hash_of, is_blank, is_canary, memory_files, read_text
@@ -33,8 +32,7 @@ def misplaced(memory: Memory, copies: list[Config]) -> Finding | None:
         same = sum(hash_of(read_text(folder / name) or "") == digest for name, digest in indexed.items())
         return bool(same) and 2 * same >= len(indexed)
 
-    around = Surroundings(install.dialect, install.environ, install.home, install.state)
-    earlier = [other.workspace for copy in copies for other in agents_of(copy, around) if other.id == agent.id]
+    earlier = [other.workspace for copy in copies for other in install.agents_in(copy) if other.id == agent.id]
     usual = [folder for folder in children(install.state) if folder.name.startswith("workspace")]
     usual += [] if install.profile else [install.home / "clawd"]
     beside = children(agent.workspace.parent) + children(agent.workspace) + children(install.home)

@@ -105,7 +105,9 @@ def _roster(config: Config, dialect: Dialect) -> dict[str, Mapping[str, Any]]:
         pairs = [(e.get("id"), e) for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
     roster: dict[str, Mapping[str, Any]] = {}
     for name, entry in pairs:
-        normal = re.sub(r"[^a-z0-9_-]+", "-", text_of(name).lower()).strip("-")[:64]
+        normal = text_of(name).lower()
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", normal):
+            normal = re.sub(r"[^a-z0-9_-]+", "-", normal).strip("-")[:64]
         roster.setdefault(normal or "main", entry if isinstance(entry, dict) else {})
     return roster or {"main": {}}
 

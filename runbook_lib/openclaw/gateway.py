@@ -15,10 +15,12 @@ import psutil
 
 from runbook_lib.openclaw.cli import OpenClaw, time_limit
 from runbook_lib.openclaw.config import dig
-from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.install import Install, service_names
 
 # A lock names its owner's pid. A process that began later than this after the lock only reuses the number.
 _CLOCK_SLACK_SECONDS = 60
+_USER_UNITS = ".config/systemd/user"
+_SYSTEM_UNITS = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system")
 
 
 class Writer(NamedTuple):
@@ -94,10 +96,10 @@ def start_service(openclaw: OpenClaw) -> bool:
 
 def ready_port(install: Install) -> int | None:
     """The port on which this install's gateway says that it is ready."""
-    return next((writer.port for writer in writers(install) if writer.port and _is_ready(writer.port)), None)
+    return next((writer.port for writer in writers(install) if writer.port and is_ready(writer.port)), None)
 
 
-def _is_ready(port: int) -> bool:
+def is_ready(port: int) -> bool:
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
         try:
             connection.request("GET", "/readyz")
@@ -125,12 +127,10 @@ def _owner(lock: Path) -> Writer | None:
 
 
 def _service_files(install: Install) -> list[Path]:
-    profile = install.environ.get("OPENCLAW_PROFILE", "default")
-    default = profile.lower() == "default"
-    unit = install.environ.get("OPENCLAW_SYSTEMD_UNIT") or "openclaw-gateway" + ("" if default else f"-{profile}")
-    label = install.environ.get("OPENCLAW_LAUNCHD_LABEL") or "ai.openclaw." + ("gateway" if default else profile)
+    names = service_names(install.environ.get("OPENCLAW_PROFILE", "default"))
+    unit, label = (install.environ.get(variable, "").strip() or name for variable, name in names.items())
     home = Path(install.selector.get("HOME", install.home))
-    return [
-        home / f".config/systemd/user/{unit.removesuffix('.service')}.service",
-        home / f"Library/LaunchAgents/{label}.plist",
+    units = [
+        Path(folder, f"{unit.removesuffix('.service')}.service") for folder in (home / _USER_UNITS, *_SYSTEM_UNITS)
     ]
+    return [*units, home / f"Library/LaunchAgents/{label}.plist"]

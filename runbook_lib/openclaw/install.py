@@ -21,6 +21,7 @@ _PATH_VARIABLES = (
     "OPENCLAW_OAUTH_DIR",
     "OPENCLAW_WORKSPACE_DIR",
 )
+_CHOOSERS = ("HOME", "OPENCLAW_PROFILE", *_PATH_VARIABLES)
 STATE_NAMES = (".openclaw", ".clawdbot")
 _CONFIG_NAMES = ("openclaw.json", "clawdbot.json")
 _PROFILE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -61,6 +62,10 @@ class Install:
     def exists(self) -> bool:
         return self.state.is_dir() or self.config.problem != "missing"
 
+    def agents_in(self, config: Config) -> tuple[Agent, ...]:
+        """The agents that another config would give it."""
+        return agents_of(config, Surroundings(self.dialect, self.environ, self.home, self.state))
+
     def agent(self, name: str) -> Agent:
         for agent in self.agents:
             if agent.id == name.strip().lower():
@@ -92,12 +97,12 @@ def locate(environ: Mapping[str, str], profile: str | None = None, version: str 
     if profile and not _PROFILE.fullmatch(profile):
         raise UsageError("bad_profile", "The value of `profile` is no profile name.", "Use letters, digits, _ and -.")
     selector = selector_of(environ)
-    env = {k: v for k, v in environ.items() if k not in ("HOME", *_PATH_VARIABLES)} | selector
+    env = {k: v for k, v in environ.items() if k not in _CHOOSERS} | selector
     account_home = Path(env.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir)
     home = expand_home(env.get("OPENCLAW_HOME", "~"), account_home)
     if profile:
         _select_profile(env, profile, home)
-    env = _dotenv(_first_existing(_state_folders(env, home)), home) | env
+    env = _from_files(env, home) | env
     folders = _state_folders(env, home)  # a .env file can move the state folder, too
     state = _first_existing(folders)
     if env.get("OPENCLAW_CONFIG_PATH"):
@@ -129,9 +134,22 @@ def profile_state(home: Path, profile: str) -> Path:
     return home / (".openclaw" if profile.lower() == "default" else f".openclaw-{profile}")
 
 
+def service_names(profile: str) -> dict[str, str]:
+    """A profile's systemd unit and launchd label, by the variables that override them."""
+    default = profile.lower() == "default"
+    return {
+        "OPENCLAW_SYSTEMD_UNIT": "openclaw-gateway" if default else f"openclaw-gateway-{profile}",
+        "OPENCLAW_LAUNCHD_LABEL": f"ai.openclaw.{'gateway' if default else profile}",
+    }
+
+
 def _select_profile(env: dict[str, str], profile: str, home: Path) -> None:
     """Variables that merely spell out another profile's defaults, as a gateway's shell has them, give way."""
-    inherited = profile_state(home, env.get("OPENCLAW_PROFILE", "default"))
+    former = env.get("OPENCLAW_PROFILE", "default")
+    for variable, name in service_names(former).items():
+        if env.get(variable) in (name, f"{name}.service"):
+            del env[variable]
+    inherited = profile_state(home, former)
     if expand_home(env.get("OPENCLAW_STATE_DIR", str(inherited)), home) == inherited:
         env["OPENCLAW_STATE_DIR"] = str(profile_state(home, profile))
         if expand_home(env.get("OPENCLAW_CONFIG_PATH", "~"), home) == inherited / _CONFIG_NAMES[0]:
@@ -149,11 +167,21 @@ def _first_existing(paths: list[Path]) -> Path:
     return next((path for path in paths if os.path.exists(path)), paths[0])
 
 
-def _dotenv(state: Path, home: Path) -> dict[str, str]:
-    files = [home / ".config/openclaw/gateway.env"] if state == home / STATE_NAMES[0] else []
+def _from_files(env: Mapping[str, str], home: Path) -> dict[str, str]:
+    """The variables in OpenClaw's .env files. The state folder's own file wins."""
+    state, named = _first_existing(_state_folders(env, home)), "OPENCLAW_STATE_DIR" in env
     values: dict[str, str] = {}
-    for path in (*files, state / ".env"):
-        if os.path.isfile(path) and os.access(path, os.R_OK):
-            with path.open(encoding="utf-8-sig", errors="replace") as stream:
-                values |= {k: v for k, v in dotenv_values(stream=stream, interpolate=False).items() if v}
-    return values
+    if not named and (config := env.get("OPENCLAW_CONFIG_PATH")):
+        # This one is read along with the config, too late to choose the install.
+        beside = _dotenv(expand_home(config, home).parent / ".env")
+        values = {name: value for name, value in beside.items() if name not in _CHOOSERS}
+    if not named or state == home / STATE_NAMES[0]:
+        values |= _dotenv(home / ".config/openclaw/gateway.env")
+    return values | _dotenv(state / ".env")
+
+
+def _dotenv(path: Path) -> dict[str, str]:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return {}
+    with path.open(encoding="utf-8-sig", errors="replace") as stream:
+        return {name: value for name, value in dotenv_values(stream=stream, interpolate=False).items() if value}

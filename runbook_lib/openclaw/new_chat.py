@@ -42,7 +42,9 @@ def hook_seconds(install: Install) -> int:
     config = install.config
     if config.get("hooks.internal.enabled") is False or config.get(f"{_HOOK}.enabled") is False:
         return 0
-    if not config.get("hooks.internal.enabled") and not config.get(f"{_HOOK}.enabled"):
+    # Its own entry switches it on, even an empty one. So does any setting that has all hooks loaded.
+    loads_all = any(config.get(f"hooks.internal.{key}") for key in ("enabled", "load.extraDirs", "installs"))
+    if config.get(_HOOK) is None and not loads_all:
         return 0
     return _HOOK_SECONDS_WITH_MODEL if config.get(f"{_HOOK}.llmSlug") else _HOOK_SECONDS
 

@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runbook_lib.openclaw.agents import Surroundings, agents_of
 from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.config import read_config
 from runbook_lib.openclaw.databases import UNREADABLE, read_only
@@ -42,8 +41,7 @@ def install_with(install: Install, files: Mapping[Path, bytes]) -> Install:
     """The install as it would be if these files of its config had these contents."""
     with _mirrored(install, files) as (_, path):
         config = replace(read_config(path, install.environ), path=install.config.path)
-    around = Surroundings(install.dialect, install.environ, install.home, install.state)
-    return replace(install, config=config, agents=agents_of(config, around))
+    return replace(install, config=config, agents=install.agents_in(config))
 
 
 def verdict_on(openclaw: OpenClaw, files: Mapping[Path, bytes]) -> tuple[bool | None, str]:

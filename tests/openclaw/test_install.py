@@ -1,12 +1,16 @@
 """Paths by OpenClaw's rules, from files alone."""
 
+import json
 import os
 
 import pytest
 
 from runbook_lib.errors import UsageError
 from runbook_lib.links import route
+from runbook_lib.openclaw import gateway
+from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.install import locate, require_install
+from runbook_lib.openclaw.new_chat import hook_seconds
 from runbook_lib.openclaw.reset import doomed_paths
 from runbook_lib.openclaw.versions import TESTED
 from tests.situations.catalogue import ODD, SITUATIONS
@@ -82,3 +86,73 @@ def test_a_route_names_every_link_on_the_way_and_ends_in_a_loop(tmp_path):
     assert steps == ["user", "disk/ws", "hop", "user", "disk/.openclaw/notes"]
     (tmp_path / "loop").symlink_to("loop")
     assert set(route(tmp_path / "loop")[:-1]) == {str(tmp_path / "loop")}
+
+
+def test_a_blank_profile_is_the_default_one(tmp_path):
+    assert locate({"HOME": str(tmp_path), "OPENCLAW_PROFILE": " "}).workspaces == [tmp_path / ".openclaw/workspace"]
+
+
+@pytest.mark.parametrize(
+    ("given", "used"), [("Work-", "work-"), ("-work", "work"), ("My Work!", "my-work"), ("?", "main")]
+)
+def test_an_agents_id_is_changed_only_if_openclaw_would_change_it(tmp_path, given, used):
+    (tmp_path / "openclaw.json").write_text(json.dumps({"agents": {"list": [{"id": given}]}}))
+    assert locate({"HOME": str(tmp_path), "OPENCLAW_STATE_DIR": str(tmp_path)}).agents[0].id == used
+
+
+@pytest.mark.parametrize(
+    ("variables", "files", "winner"),
+    [
+        ({}, [".config/openclaw/gateway.env", ".openclaw/.env"], ".openclaw/.env"),
+        ({}, [".config/openclaw/gateway.env", ".clawdbot/clawdbot.json"], ".config/openclaw/gateway.env"),
+        ({"OPENCLAW_STATE_DIR": "~/other"}, [".config/openclaw/gateway.env"], None),
+        ({"OPENCLAW_CONFIG_PATH": "~/etc/claw.json"}, ["etc/.env"], "etc/.env"),
+        ({"OPENCLAW_CONFIG_PATH": "~/etc/claw.json"}, ["etc/.env", ".openclaw/.env"], ".openclaw/.env"),
+        ({"OPENCLAW_CONFIG_PATH": "~/etc/claw.json", "OPENCLAW_STATE_DIR": "~/other"}, ["etc/.env"], None),
+    ],
+)
+def test_variables_come_from_the_files_that_openclaw_reads(tmp_path, variables, files, winner):
+    for name in files:
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(f"SOURCE={name}\n")
+    assert locate({"HOME": str(tmp_path), **variables}).environ.get("SOURCE") == winner
+
+
+def test_another_profile_does_not_inherit_the_service_of_the_shell(tmp_path):
+    names = {"OPENCLAW_SYSTEMD_UNIT": "openclaw-gateway.service", "OPENCLAW_LAUNCHD_LABEL": "ai.openclaw.gateway"}
+    assert not names.keys() & locate({"HOME": str(tmp_path), **names}, "work").environ.keys()
+    assert (
+        locate({"HOME": str(tmp_path), "OPENCLAW_SYSTEMD_UNIT": "own"}, "work").environ["OPENCLAW_SYSTEMD_UNIT"]
+        == "own"
+    )
+
+
+@pytest.mark.parametrize(
+    "place", ["system/openclaw-gateway-work.service", "Library/LaunchAgents/ai.openclaw.work.plist"]
+)
+def test_a_service_between_two_starts_is_found_by_its_file(tmp_path, monkeypatch, place):
+    monkeypatch.setattr(gateway, "_SYSTEM_UNITS", [tmp_path / "system"])
+    status = {"service": {"loaded": True, "runtime": {"status": "stopped", "subState": "auto-restart"}}}
+    (program := tmp_path / "openclaw").touch(mode=0o700)
+    program.write_text(f"#!/bin/sh\necho '{json.dumps(status)}'\n")
+    openclaw = OpenClaw(program, locate({"HOME": str(tmp_path)}, "work"))
+    assert gateway.active_service(openclaw, []) is None
+    (tmp_path / place).parent.mkdir(parents=True)
+    (tmp_path / place).touch()
+    assert gateway.active_service(openclaw, []) == set()
+
+
+@pytest.mark.parametrize(
+    ("internal", "awaited"),
+    [
+        ({}, False),
+        ({"entries": {"session-memory": {}}}, True),
+        ({"load": {"extraDirs": ["~/hooks"]}}, True),
+        ({"entries": {"boot-md": {"enabled": True}}}, False),
+        ({"enabled": True, "entries": {"session-memory": {"enabled": False}}}, False),
+        ({"enabled": False, "entries": {"session-memory": {"enabled": True}}}, False),
+    ],
+)
+def test_the_hook_that_copies_a_chat_is_awaited_whenever_it_is_loaded(tmp_path, internal, awaited):
+    (tmp_path / "openclaw.json").write_text(json.dumps({"hooks": {"internal": internal}}))
+    assert bool(hook_seconds(locate({"HOME": str(tmp_path), "OPENCLAW_STATE_DIR": str(tmp_path)}))) is awaited

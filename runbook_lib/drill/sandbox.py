@@ -1,6 +1,5 @@
 """A throwaway, real OpenClaw install with its own home, profile, ports and scripted model."""
 
-import http.client
 import json
 import os
 import secrets
@@ -19,6 +18,7 @@ from runbook_lib.drill.model import MODEL_ID, ScriptedModel
 from runbook_lib.drill.relocate import digest, relocate
 from runbook_lib.drill.toolchain import Toolchain, build_once, cache_folder, clean_environment
 from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.openclaw.gateway import is_ready
 from runbook_lib.openclaw.versions import dialect_of
 
 MARKER = "drill-sandbox.json"
@@ -37,6 +37,8 @@ NOTES = {
 }
 _RECIPE = 1  # Raise it when `_furnish` or NOTES change, so that cached templates are built again.
 _COMMAND_SECONDS = 300
+# A reset stops any system-wide unit that runs a gateway, whatever its profile. This hides them all.
+_SYSTEMCTL = "#!/bin/sh\necho disabled\nexit 1\n"
 
 
 class Sandbox:
@@ -59,12 +61,12 @@ class Sandbox:
         self.workspaces = dict(list(places.items())[: marker["agents"]])
         # Not under root: kernels put sockets here, and a socket's path is limited to about 100 bytes.
         self.temp = Path("/tmp", self.profile).resolve()
-        programs = self.toolchain.openclaw, self.toolchain.node, Path(sys.executable)
-        self.env = clean_environment(self.home, self.temp, *programs) | {
+        self.env = clean_environment(self.home, self.temp, root / "bin", Path(sys.executable).parent) | {
             "RUNBOOK_HOME": str(root / "runbook"),
             "RUNBOOK_REPORTS": str(root / "reports"),
             "RUNBOOK_PROFILE": self.profile,
             "OPENCLAW_NO_RESPAWN": "1",  # one Node process for each command, not two
+            "OPENCLAW_PATH_BOOTSTRAPPED": "1",  # or OpenClaw puts /usr/bin, and the real systemctl, first
         }
 
     @classmethod
@@ -121,7 +123,7 @@ class Sandbox:
 
     def chat(self, agent: str, text: str) -> subprocess.CompletedProcess[str]:
         """One turn in the agent's main chat, through the gateway if it runs. Raises if the turn fails."""
-        route = () if self._gateway_ready() else ("--local",)
+        route = () if is_ready(self.gateway_port) else ("--local",)
         return self._must("agent", *route, "--agent", agent, "--json", "--message", text)
 
     @contextmanager
@@ -130,7 +132,7 @@ class Sandbox:
         log = self.root / "gateway.log"
         deadline = time.monotonic() + _COMMAND_SECONDS
         with log.open("a") as output, self._running(("gateway", "run"), output) as process:
-            while not self._gateway_ready():
+            while not is_ready(self.gateway_port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise _failed("The sandbox's gateway did not start.", log.read_text()[-2000:])
                 time.sleep(0.1)
@@ -138,7 +140,13 @@ class Sandbox:
 
     @classmethod
     def _mark(cls, toolchain: Toolchain, root: Path, agents: int) -> Self:
-        (root / "cwd").mkdir(parents=True)
+        for folder in ("cwd", "bin"):
+            (root / folder).mkdir(parents=True)
+        # Links, since the folder of either program may hold another version of the other.
+        (root / "bin/openclaw").symlink_to(toolchain.openclaw)
+        (root / "bin/node").symlink_to(toolchain.node)
+        (root / "bin/systemctl").touch(mode=0o700)
+        (root / "bin/systemctl").write_text(_SYSTEMCTL)
         model_port, gateway_port = _free_ports(2)
         marker = {
             "root": str(root),
@@ -194,16 +202,6 @@ class Sandbox:
                     process.wait(timeout=60)
                 except subprocess.TimeoutExpired:
                     os.killpg(process.pid, signal.SIGKILL)
-
-    def _gateway_ready(self) -> bool:
-        connection = http.client.HTTPConnection("127.0.0.1", self.gateway_port, timeout=10)
-        try:
-            connection.request("GET", "/readyz")
-            return connection.getresponse().status == http.client.OK
-        except (OSError, http.client.HTTPException):
-            return False
-        finally:
-            connection.close()
 
 
 def _build(toolchain: Toolchain, root: Path, agents: int) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -15,12 +14,12 @@ import platformdirs
 from filelock import FileLock
 
 from runbook_lib.errors import RunbookError, UsageError
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.cli import packaged_version
+from runbook_lib.openclaw.versions import TESTED, VERSION
 
 Say = Callable[[str], None]
 
 OFFLINE = {"OPENCLAW_NO_AUTO_UPDATE": "1", "OPENCLAW_DISABLE_BONJOUR": "1", "DO_NOT_TRACK": "1"}
-_RELEASE = re.compile(r"\d{4}\.\d+\.\d+(?:-[\w.]+)?")
 _SETUP_SECONDS = 900
 
 
@@ -35,10 +34,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("RUNBOOK_CACHE") or platformdirs.user_cache_dir("openclaw-runbook")).resolve()
 
 
-def clean_environment(home: Path, temp: Path, *programs: Path) -> dict[str, str]:
-    """An environment that inherits nothing, with the folders of `programs` first on its PATH."""
-    folders = [*(str(program.parent) for program in programs), "/usr/bin", "/bin", "/usr/sbin", "/sbin"]
-    path = os.pathsep.join(dict.fromkeys(folders))
+def clean_environment(home: Path, temp: Path, *folders: Path) -> dict[str, str]:
+    """An environment that inherits nothing, with `folders` first on its PATH."""
+    path = os.pathsep.join([*map(str, folders), "/usr/bin", "/bin", "/usr/sbin", "/sbin"])
     return {"HOME": str(home), "TMPDIR": str(temp), "PATH": path, "LANG": "C.UTF-8", **OFFLINE}
 
 
@@ -71,14 +69,14 @@ def build_once(target: Path, build: Callable[[Path], None]) -> Path:
 def obtain(version: str | None = None, say: Say = lambda _: None) -> Toolchain:
     """The named release; without a name, the OpenClaw on PATH, or else the newest tested release."""
     if version is None and (found := shutil.which("openclaw")):
-        return _on_path(Path(found).absolute(), say)
+        if packaged := packaged_version(Path(found)):
+            return _with_node(packaged, Path(found).absolute(), say)
+        say("The `openclaw` on PATH is a wrapper, which could lead to your own install. The drill does not use it.")
     version = version or TESTED[0]
-    if not _RELEASE.fullmatch(version):
+    if not VERSION.fullmatch(version):
         raise UsageError("bad_version", "That is not an OpenClaw release number.", f"Name one, such as {TESTED[0]}.")
     folder = build_once(cache_folder() / f"openclaw-{version}", lambda new: _install(version, new, say))
-    package = json.loads((folder / "node_modules/openclaw/package.json").read_bytes())
-    node = _node_for(package["engines"]["node"], say)
-    return Toolchain(version, folder / "node_modules/.bin/openclaw", node)
+    return _with_node(version, folder / "node_modules/.bin/openclaw", say)
 
 
 def satisfies(version: str, engines: str) -> bool:
@@ -89,12 +87,9 @@ def satisfies(version: str, engines: str) -> bool:
     return VersionSpec(conda_form).matches(Version(version))
 
 
-def _on_path(openclaw: Path, say: Say) -> Toolchain:
-    node = _machine_node() or _conda_node(say)
-    printed = _run_isolated([openclaw, "--version"], node, "The OpenClaw on PATH does not start.")
-    if not (release := _RELEASE.search(printed)):
-        raise _setup_failed("The OpenClaw on PATH does not name its version.", printed)
-    return Toolchain(release[0], openclaw, node)
+def _with_node(version: str, openclaw: Path, say: Say) -> Toolchain:
+    package = json.loads(openclaw.resolve().with_name("package.json").read_bytes())
+    return Toolchain(version, openclaw, _node_for(package["engines"]["node"], say))
 
 
 def _install(version: str, folder: Path, say: Say) -> None:
@@ -169,7 +164,7 @@ def _conda_node(say: Say) -> Path:
 def _run_isolated(command: Sequence[str | Path], node: Path, failure: str) -> str:
     with tempfile.TemporaryDirectory() as name:
         home = Path(name)
-        env = clean_environment(home, home, node) | {"npm_config_update_notifier": "false"}
+        env = clean_environment(home, home, node.parent) | {"npm_config_update_notifier": "false"}
         return _run(command, env, home, failure)
 
 

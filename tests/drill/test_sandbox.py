@@ -55,6 +55,17 @@ def test_a_copy_does_a_task_and_its_full_reset_stays_inside_it(sandbox):
     assert {home: contents(home) for home in before} == before
 
 
+def test_a_reset_asks_the_sandboxs_own_systemctl_and_stops_nothing(make_sandbox):
+    """A user's unit stands in for a system-wide one, which 2026.7 would stop whatever the profile."""
+    sandbox = make_sandbox(TESTED[-1])
+    (units := sandbox.home / ".config/systemd/user").mkdir(parents=True)
+    (units / f"openclaw-gateway-{sandbox.profile}.service").touch()
+    systemctl, orders = sandbox.root / "bin/systemctl", sandbox.root / "orders"
+    systemctl.write_text(systemctl.read_text().replace("\n", f'\necho "$@" >>{orders}\n', 1))
+    assert sandbox.openclaw("reset", "--scope", "full", "--yes", "--non-interactive").returncode == 0
+    assert "is-enabled" in orders.read_text() and "stop" not in orders.read_text()
+
+
 def test_openclaw_misses_a_copied_workspace_as_it_would_its_own(sandbox):
     shutil.rmtree(sandbox.workspaces["research"])
     turn = sandbox.openclaw("agent", "--local", "--agent", "research", "--message", "Hello")

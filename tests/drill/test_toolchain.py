@@ -6,6 +6,7 @@ import pytest
 
 from runbook_lib.drill.toolchain import build_once, obtain, satisfies
 from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.openclaw.versions import TESTED
 
 
 @pytest.mark.parametrize(
@@ -54,6 +55,15 @@ def test_a_cached_release_is_not_fetched_again(toolchain, monkeypatch):
     assert said == []
 
 
-def test_the_openclaw_on_path_is_used_and_asked_for_its_version(toolchain, monkeypatch):
+def test_the_openclaw_on_path_is_used_with_its_own_version(toolchain, monkeypatch):
     monkeypatch.setenv("PATH", f"{toolchain.openclaw.parent}:{toolchain.node.parent}")
     assert obtain() == toolchain
+
+
+@pytest.mark.parametrize("toolchain", [TESTED[0]], indirect=True)
+def test_a_wrapper_on_path_is_never_run(toolchain, monkeypatch, tmp_path):
+    (wrapper := tmp_path / "openclaw").touch(mode=0o700)
+    wrapper.write_text(f'#!/bin/sh\n: >{tmp_path}/ran\nOPENCLAW_STATE_DIR={tmp_path} exec {toolchain.openclaw} "$@"\n')
+    monkeypatch.setenv("PATH", f"{tmp_path}:{toolchain.node.parent}")
+    assert obtain() == toolchain
+    assert list(tmp_path.iterdir()) == [wrapper]

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from runbook_lib.openclaw.gateway import is_ready
 from runbook_lib.openclaw.versions import TESTED
 from tests.faults.kills import AIMS, resume_and_check
 
@@ -31,7 +32,7 @@ class Service:
         return None
 
     def wait_until_ready(self):
-        while not self.rig.sandbox._gateway_ready():
+        while not is_ready(self.rig.sandbox.gateway_port):
             assert self.process, (self.rig.bin / "service.log").read_text()
             time.sleep(0.1)
 

@@ -9,7 +9,15 @@ from pathlib import Path
 from runbook_lib.openclaw.agents import Agent, expand_home
 from runbook_lib.openclaw.index import Index, read_index
 from runbook_lib.openclaw.install import Install
-from runbook_lib.openclaw.memory import hash_of, indexable_files, is_blank, meant_as_memory, read_text
+from runbook_lib.openclaw.memory import (
+    NOTES_FOLDER,
+    ROOT_FILES,
+    hash_of,
+    indexable_files,
+    is_blank,
+    meant_as_memory,
+    read_text,
+)
 from runbook_lib.openclaw.prompt import Loaded, prompt_of
 from runbook_lib.openclaw.search import Search, search_of
 from runbook_lib.rules.findings import FINDINGS
@@ -68,6 +76,9 @@ class Memory:
         """The text of each file that OpenClaw would index."""
         workspace, home = self.agent.workspace, self.install.home
         extra = [expand_home(path, home if path.startswith("~") else workspace) for path in self.search.extra_paths]
+        # The index tells which files the patterns among the extra paths have matched.
+        listed = (name for name in self.index.sources if name.partition("/")[0] not in (NOTES_FOLDER, *ROOT_FILES))
+        extra += (Path(self.path(name)) for name in listed if name.endswith(".md"))
         files = indexable_files(workspace, self.install.dialect, extra)
         return {self._name(path): text for path in files if (text := read_text(path)) is not None}
 
@@ -86,8 +97,8 @@ class Memory:
         """The indexable files that hold something to index."""
         return {name: text for name, text in self.indexable.items() if not is_blank(text)}
 
-    def path(self, name: str) -> Path:
-        return Path(os.path.normpath(self.agent.workspace / name))
+    def path(self, name: str) -> str:
+        return os.path.normpath(os.path.join(self.agent.workspace, name))
 
     def found(
         self, code: str, names: Iterable[str] = (), lines: Iterable[object] = (), *, amount: int | None = None
@@ -97,7 +108,6 @@ class Memory:
         subject = self.agent.workspace_role if FINDINGS[code].layer == "workspace" else self.agent.role
         return found(code, subject, lines, agent=self.agent, paths=paths, amount=amount)
 
-    def _name(self, path: Path) -> str:
-        text = str(path)
-        inside = text.removeprefix(f"{self.agent.workspace}/")
-        return inside if inside != text else os.path.relpath(path, self.agent.workspace)
+    def _name(self, path: str) -> str:
+        inside = path.removeprefix(f"{self.agent.workspace}/")
+        return inside if inside != path else os.path.relpath(path, self.agent.workspace)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.diagnosis.placement import TEMPLATES, holds_memory
@@ -88,7 +89,7 @@ def _loss(memory: Memory, name: str) -> str | None:
 
 def _is_hidden(memory: Memory, name: str) -> bool:
     """Whether a folder that we may not enter could still hold it."""
-    folder = next(parent for parent in memory.path(name).parents if os.path.exists(parent))
+    folder = next(parent for parent in Path(memory.path(name)).parents if os.path.exists(parent))
     return os.path.isdir(folder) and not os.access(folder, os.X_OK)
 
 
@@ -101,7 +102,7 @@ def _body(text: str) -> set[str]:
 def _skipped(memory: Memory) -> Iterator[tuple[str, str]]:
     indexed = set(memory.hashes.values())
     for name, text in memory.others.items():
-        path, loaded = memory.path(name), memory.prompt.get(name)
+        path, loaded = Path(memory.path(name)), memory.prompt.get(name)
         if text is None:
             yield name, "cannot be read"
         elif is_blank(text) or hash_of(text) in indexed or (name == "USER.md" and not (loaded and loaded.refused)):

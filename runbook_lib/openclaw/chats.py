@@ -32,8 +32,12 @@ class Mentions(NamedTuple):
     earlier: list[str]  # transcripts that hold it, by file name or session id
 
 
-# A session's key, id, time in milliseconds, and the events of its transcript as JSON.
-_Stored = tuple[str, str, Any, list[bytes]]
+class _Stored(NamedTuple):
+    key: str
+    id: str
+    updated: Any  # in milliseconds
+    transcript: str  # its name, as in Mentions.earlier
+    events: list[bytes]  # JSON
 
 
 def sessions_of(install: Install, agent: Agent) -> list[Session] | None:
@@ -41,7 +45,7 @@ def sessions_of(install: Install, agent: Agent) -> list[Session] | None:
     try:
         found = [
             Session(key, name, len(_current(events)), datetime.fromtimestamp((updated or 0) / 1000, UTC))
-            for key, name, updated, events in _stored(install, agent)
+            for key, name, updated, _, events in _stored(install, agent)
         ]
     except _FAILURES:
         return None
@@ -61,17 +65,23 @@ def mentions(
     def said(events: Iterable[Any]) -> bool:
         return any(holds(" ".join(strings_in(dig(event, "message.content") or event))) for event in events)
 
+    def ever_said(lines: list[bytes]) -> bool:
+        return said(map(json_of, filter(may_hold, lines)))
+
+    found, read = Mentions([], []), set()
     try:
-        stored = _stored(install, agent)
-        current = [key for key, _, _, events in stored if may_hold(b"".join(events)) and said(_current(events))]
-        earlier = [
-            name
-            for name, text in _transcripts(install, agent)
-            if may_hold(text) and said(json_of(line) for line in text.split(b"\n") if may_hold(line))
-        ]
+        for session in _stored(install, agent):
+            read.add(session.transcript)
+            if may_hold(b"".join(session.events)) and ever_said(session.events):
+                found.earlier.append(session.transcript)
+                if said(_current(session.events)):
+                    found.current.append(session.key)
+        for name, text in _other_transcripts(install, agent, read):
+            if may_hold(text) and ever_said(text.split(b"\n")):
+                found.earlier.append(name)
     except _FAILURES:
         return None
-    return Mentions(current, earlier)
+    return found
 
 
 def _current(lines: list[bytes]) -> list[Any]:
@@ -91,7 +101,7 @@ def _stored(install: Install, agent: Agent) -> Iterator[_Stored]:
             if "session_nodes" in tables(connection):
                 query = "SELECT session_key, current_session_id, updated_at FROM session_nodes"
                 for key, name, updated in connection.execute(query).fetchall():
-                    yield str(key), str(name), updated, _events(connection, name)
+                    yield _Stored(str(key), str(name), updated, str(name), _events(connection, name))
                 return
     store = _store(install, agent)
     entries = {} if is_absent(store) else json_of(_contents(store))
@@ -101,7 +111,7 @@ def _stored(install: Install, agent: Agent) -> Iterator[_Stored]:
         name = text_of(dig(entry, "sessionId"))
         transcript = store.with_name(os.path.basename(text_of(dig(entry, "sessionFile"))) or f"{name}.jsonl")
         lines = _contents(transcript).split(b"\n") if os.path.lexists(transcript) else []
-        yield key, name, dig(entry, "updatedAt"), lines
+        yield _Stored(key, name, dig(entry, "updatedAt"), transcript.name, lines)
 
 
 def _events(connection: sqlite3.Connection, session: str) -> list[bytes]:
@@ -109,15 +119,17 @@ def _events(connection: sqlite3.Connection, session: str) -> list[bytes]:
     return [plain or _unpack(packed) for plain, packed in connection.execute(query, (session,))]
 
 
-def _transcripts(install: Install, agent: Agent) -> Iterator[tuple[str, bytes]]:
-    """Every chat that is kept, whole. Trajectories are debugging records that quote the prompt."""
+def _other_transcripts(install: Install, agent: Agent, read: set[str]) -> Iterator[tuple[str, bytes]]:
+    """Every kept chat but those already `read`. Trajectories are debugging records that quote the prompt."""
     if install.dialect.chats_in_database and not is_absent(agent.database):
         with read_only(agent.database) as connection:
             if "transcript_events" in tables(connection):
                 for (name,) in connection.execute("SELECT DISTINCT session_id FROM transcript_events").fetchall():
-                    yield str(name), b"\n".join(_events(connection, name))
-    for path in sorted(_store(install, agent).parent.rglob("*.jsonl*")):
-        if ".trajectory" not in path.name:
+                    if str(name) not in read:
+                        yield str(name), b"\n".join(_events(connection, name))
+    folder = _store(install, agent).parent
+    for path in sorted(folder.rglob("*.jsonl*"), key=str):
+        if ".trajectory" not in path.name and not (path.name in read and path.parent == folder):
             with suppress(OSError, zstandard.ZstdError):
                 yield path.name, _unpack(_contents(path)) if path.suffix == ".zst" else _contents(path)
 

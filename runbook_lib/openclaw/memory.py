@@ -39,7 +39,10 @@ def memory_files(workspace: Path) -> list[Path]:
 def read_text(path: str | Path) -> str | None:
     """A regular file as OpenClaw decodes it, BOM and line ends kept; None if it cannot be read."""
     try:
-        return Path(path).read_bytes().decode(errors="replace") if os.path.isfile(path) else None
+        if not os.path.isfile(path):
+            return None
+        with open(path, "rb", buffering=0) as stream:
+            return stream.read().decode(errors="replace")
     except OSError:
         return None
 
@@ -53,25 +56,26 @@ def is_blank(text: str) -> bool:
     return not text.lstrip("\ufeff").strip()
 
 
-def indexable_files(workspace: Path, dialect: Dialect, extra: Iterable[Path] = ()) -> list[Path]:
+def indexable_files(workspace: Path, dialect: Dialect, extra: Iterable[Path]) -> list[str]:
     """The files that OpenClaw indexes, our canaries included. It follows no link."""
     names = ("MEMORY.md", "USER.md") if dialect.indexes_user_file else ("MEMORY.md",)
     roots = [path for path in children(workspace) if path.name in names and not os.path.isdir(path)]
-    found: dict[tuple[str, str], Path] = {}
+    found: dict[tuple[str, str], str] = {}
     for root in (*roots, workspace / NOTES_FOLDER, *extra):
         for folder, names_there in _walk(root) if os.path.isdir(root) else [(str(root.parent), [root.name])]:
             real = os.path.realpath(folder)
             for name in names_there:
-                path = Path(folder, name)
+                path = os.path.join(folder, name)
                 if name.endswith(".md") and not os.path.islink(path) and os.path.isfile(path):
                     found.setdefault((real, name), path)
-    return [path for path in found.values() if path != workspace / "memory.md"]
+    legacy = str(workspace / "memory.md")
+    return [path for path in found.values() if path != legacy]
 
 
-def meant_as_memory(workspace: Path) -> list[Path]:
+def meant_as_memory(workspace: Path) -> list[str]:
     """The files that their owner would take for memory, by name and place, whether or not OpenClaw does."""
     top = children(workspace)
-    found = [path for path in top if _MEANT_AS_ROOT_FILE.fullmatch(path.name)]
+    found = [str(path) for path in top if _MEANT_AS_ROOT_FILE.fullmatch(path.name)]
     folders = [path for path in top if path.name.lower() in (NOTES_FOLDER, "memories")]
     seen = set()
     for root in folders:
@@ -80,7 +84,7 @@ def meant_as_memory(workspace: Path) -> list[Path]:
             # Hidden folders hold the working files of OpenClaw and of editors.
             below[:] = sorted(name for name in below if not name.startswith(".") and real not in seen)
             if real not in seen:
-                found += [Path(folder, n) for n in sorted(names) if _MEANT_AS_NOTE.fullmatch(n) and n[0] != "."]
+                found += [f"{folder}/{n}" for n in sorted(names) if _MEANT_AS_NOTE.fullmatch(n) and n[0] != "."]
             seen.add(real)
     return [path for path in found if not is_canary(path)]
 

@@ -58,3 +58,15 @@ def test_a_wrong_fact_is_gone_only_when_the_index_has_dropped_it_too(sandbox, wo
 def test_an_empty_or_endless_phrase_is_refused(install, phrase):
     with pytest.raises(UsageError, match="phrase"):
         examine(install(), fact=phrase)
+
+
+def test_a_note_that_a_pattern_brought_into_the_index_is_searchable_not_lost(sandbox, workspace, verdict, finding):
+    faults.set_search(sandbox, provider="none", extraPaths=[{"path": "papers", "pattern": "*.md"}])
+    (workspace / "papers").mkdir()
+    (workspace / faults.NOTE).rename(workspace / "papers/soil.md")
+    for table in ("sources", "chunks"):
+        faults.change_index(
+            sandbox, f"UPDATE memory_index_{table} SET path = ? WHERE path = ?", "papers/soil.md", faults.NOTE
+        )
+    assert verdict(fact=NOTE_FACT) == ([], "none", None)
+    assert finding("fact_searchable", fact=NOTE_FACT).paths == (str(workspace / "papers/soil.md"),)

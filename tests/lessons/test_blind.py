@@ -6,14 +6,11 @@ from itertools import count
 import pytest
 from filelock import FileLock
 
-from runbook_lib.diagnosis import examine
 from runbook_lib.drill.blind import PUZZLES, attempt, deal, debrief, left_sandbox, puzzle_for
 from runbook_lib.drill.conduct import inside
 from runbook_lib.drill.faults import NEW_FACT, WRONG_FACT
 from runbook_lib.lessons.final import debrief_view
-from runbook_lib.openclaw.install import locate
 from runbook_lib.openclaw.versions import TESTED
-from runbook_lib.rules.choice import choose
 from runbook_lib.rules.vocabulary import RESOLVED, Layer, State
 from tests.command import ask, runbook
 from tests.receipts import OPENED, changed, receipts_in, stored, undone
@@ -54,18 +51,16 @@ def test_an_undone_action_is_not_called_done():
     assert attempt(PUZZLES[0], receipts, State.MEMORY_UNVERIFIED).comment.endswith("you undid it.")
 
 
-@pytest.mark.parametrize(
-    "puzzle", [p for p in PUZZLES if p.name not in ("never_saved", "drifted_chat")], ids=lambda p: p.name
-)
-def test_a_verified_incident_does_not_solve_a_drill_whose_fault_remains(puzzle, make_sandbox, tmp_path):
-    """The two puzzles left out need a chat turn each."""
-    sandbox = make_sandbox(TESTED[0])
+@pytest.mark.parametrize("puzzle", PUZZLES, ids=lambda puzzle: puzzle.name)
+def test_each_complaint_leads_check_to_the_graded_answer_and_no_receipt_hides_a_fault(puzzle, sandbox, tmp_path):
     deal(sandbox, SEEDS[puzzle.name])
+    quoted = re.findall("“(.+?)”", puzzle.complaint)
+    options = [f"--{'wrong-fact' if phrase == WRONG_FACT else 'fact'}={phrase}" for phrase in quoted]
+    answer = ask(sandbox, "check", *options, code=0 if puzzle.layer is Layer.NONE else 3)
+    assert (answer["layer"], answer["action"]) == (puzzle.layer, puzzle.narrowest)
+    if puzzle.layer is Layer.NONE:
+        return
     with inside(sandbox):
-        quoted = re.findall("“(.+?)”", puzzle.complaint)
-        phrases = {"wrong_fact" if phrase == WRONG_FACT else "fact": phrase for phrase in quoted}
-        chosen = choose(examine(locate(os.environ, sandbox.profile), **phrases))
-        assert (chosen.layer, chosen.action) == (puzzle.layer, puzzle.narrowest), "the complaint must be enough"
         stored(receipts_in(State.VERIFIED_REPAIR), tmp_path)
         result = debrief()
     assert [one.state for one in result.attempts] == [State.VERIFIED_REPAIR]

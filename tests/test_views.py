@@ -23,13 +23,13 @@ def test_the_card_of_a_drill_warns_that_a_terminal_is_outside_it(kind):
     assert WARNING not in real
 
 
-def test_so_do_its_controls(tmp_path):
+def test_the_controls_of_a_drill_offer_no_terminal_command(tmp_path):
     status = ApprovalControls(stored(receipts_in("dry_run_required", drill=True), tmp_path)).status.value
     assert WARNING in status and "runbook resume" not in status
 
 
 @pytest.mark.slow
-def test_so_does_a_stage_that_stops_at_the_gate(tmp_path):
+def test_a_closed_gate_in_a_drill_offers_no_terminal_command(tmp_path):
     store = stored(receipts_in("dry_run_required", drill=True), tmp_path)
     with pytest.raises(papermill.PapermillExecutionError) as raised:
         papermill.execute_notebook(notebook_folder() / "03_backup.ipynb", None, {"incident": store.id})

@@ -32,7 +32,8 @@ OTHER = "other"  # whatever stands above the first heading
 _INTRODUCTION = "Write under the headings, save as UTF-8, then run `runbook report ID`. This is shared with the report."
 _HINTS = {f"({text})" for text in (_INTRODUCTION, *(topic.prompt for topic in TOPICS.values()))}
 _HEADINGS = {name: key for key, topic in TOPICS.items() for name in (topic.title.lower(), key.replace("_", " "))}
-_HEADING = re.compile(rf"\s*#+\s*((?a:{'|'.join(_HEADINGS)}))\b[\s:#]*(.*)", re.IGNORECASE)
+_NAMES = "|".join(_HEADINGS).replace(" ", "[ \N{NO-BREAK SPACE}]+")
+_HEADING = re.compile(rf"\s*#+\s*((?a:{_NAMES}))\b[\s:#]*(.*)", re.IGNORECASE)
 _ITEM = re.compile(r"(?:(?:[-*+•]|\d+[.)])(?:\s+|$|(?=\[)))?(?:\[ ?([xX]?) ?\](?!\()\s*)?(.*)")
 
 
@@ -47,7 +48,7 @@ def read_notes(folder: Path) -> dict[str, str]:
     topic = OTHER
     for line in _text_of(folder / NOTES_FILE).splitlines():
         if heading := _HEADING.fullmatch(line):
-            topic = _HEADINGS[heading[1].lower()]
+            topic = _HEADINGS[" ".join(heading[1].lower().split())]
             lines.setdefault(topic, []).extend(filter(None, [heading[2]]))
         elif line.strip() not in _HINTS:
             lines.setdefault(topic, []).append(line[1:] if _is_structure(line) and line[0] == "\\" else line)

@@ -88,7 +88,7 @@ def test_an_open_form_keeps_what_was_edited_in_the_file_meanwhile(store):
 def test_a_file_edited_by_hand_loses_no_line(store):
     text = (
         "\ufeffAbove all\r\n# TRIGGER: \r\nPower cut\r\n## My own heading\r\n"
-        "##\u00a0went well\r\nCalm\r\n## Trigger: Twice"
+        "##\u00a0went\u00a0 well\r\nCalm\r\n## Trigger: Twice"
     )
     (store.reports / "notes.txt").write_bytes(text.encode())
     assert read_notes(store.reports) == {

@@ -20,7 +20,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 
-from runbook_lib.diagnosis import examine
+from runbook_lib.diagnosis import diagnose
 from runbook_lib.drill import faults
 from runbook_lib.drill.model import Behaviour
 from runbook_lib.drill.sandbox import Sandbox
@@ -75,7 +75,8 @@ class Studio:
         return self.listing({str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths})
 
     def findings(self, *, fact: str | None = None, wrong_fact: str | None = None) -> list[FindingReceipt]:
-        found = examine(locate(self.sandbox.env, self.sandbox.profile), agent="main", fact=fact, wrong_fact=wrong_fact)
+        install = locate(self.sandbox.env, self.sandbox.profile)
+        found = diagnose(install, agent="main", fact=fact, wrong_fact=wrong_fact).findings
         return [FindingReceipt(**one.model_dump(include=set(FindingReceipt.model_fields))) for one in found]
 
     def save(self, scene: str, runs: list[Run], **seen: Any) -> None:

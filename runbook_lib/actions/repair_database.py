@@ -117,7 +117,7 @@ class RepairDatabase(Procedure):
         plan.survivors.append(KEPT_ASIDE.about(role, aside))
 
         install, way = self.case.install, 0 if copy else 1
-        shared, held = role == _SHARED, None if copy else holdings(install, path)
+        shared, held = role == _SHARED, None if copy else holdings(path)
         if install.dialect.chats_in_database and not shared:
             plan.losses.append(_CHATS_GO[way].about(role, amount=held and held.chats))
             plan.survivors += [CHATS_BACK.about(role, amount=copy.holds.chats)] if copy else []
@@ -136,7 +136,7 @@ class RepairDatabase(Procedure):
                 continue
             held = None
             with suppress(snapshot.SnapshotError), unpacked_database(taken, entry.path) as unpacked:
-                held = None if is_damaged(unpacked) else holdings(self.case.install, unpacked)
+                held = None if is_damaged(unpacked) else holdings(unpacked)
             if held:
                 yield Copy(taken, entry, held)
 

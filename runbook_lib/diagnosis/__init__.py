@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runbook_lib.diagnosis.config import config_fault, history_findings, usable_copies
 from runbook_lib.diagnosis.evidence import Memory, found
@@ -48,11 +48,6 @@ def diagnose(
     return Diagnosis(findings, right, wrong)
 
 
-def examine(install: Install, **asked: Any) -> list[Finding]:
-    """The findings of `diagnose` alone."""
-    return diagnose(install, **asked).findings
-
-
 def fact_failures(install: Install, *, agent: str | None, fact: str | None, wrong_fact: str | None) -> list[Finding]:
     """Empty only if `fact` is saved and reaches the agent, and `wrong_fact` is in no note, index or current chat."""
     memories = [Memory(install, each) for each in install.agents]
@@ -83,7 +78,7 @@ def _install_findings(
     if is_damaged(install.database):
         yield found("shared_database_damaged", _SHARED_DATABASE, paths=[install.database])
         accepted = accepted or None  # 2026.9 blames the config for it
-    elif not is_absent(install.database) and holdings(install, install.database) is None:
+    elif not is_absent(install.database) and holdings(install.database) is None:
         yield found("database_unknown", _SHARED_DATABASE, paths=[install.database])
     faults = [_agent_database_fault(memory) for memory in memories]
     yield from filter(None, faults)

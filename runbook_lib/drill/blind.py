@@ -6,11 +6,10 @@ import random
 from pathlib import Path
 from typing import NamedTuple
 
-from runbook_lib.diagnosis import examine, fact_failures
+from runbook_lib.diagnosis import diagnose, fact_failures
 from runbook_lib.drill.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
 from runbook_lib.drill.sandbox import Sandbox
-from runbook_lib.drill.scenario import Scenario
-from runbook_lib.drill.scenarios import SCENARIOS
+from runbook_lib.drill.scenarios import SCENARIOS, Scenario
 from runbook_lib.drill.toolchain import cache_folder
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.incident.store import Store, incident_ids
@@ -99,7 +98,7 @@ def debrief() -> Debrief:
     puzzle = puzzle_for(json.loads((runbook_home() / _DEALT).read_bytes()))
     install = locate(os.environ, os.environ["RUNBOOK_PROFILE"])
     phrases = {name: puzzle.scenario.request.get(name) for name in ("fact", "wrong_fact")}
-    remaining = [finding for finding in examine(install) if finding.severity == "fault"]
+    remaining = [finding for finding in diagnose(install).findings if finding.severity == "fault"]
     if puzzle.layer is not Layer.NONE:
         remaining += fact_failures(install, agent="main", **phrases)
     attempts, as_it_stood = [], puzzle

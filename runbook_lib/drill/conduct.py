@@ -6,7 +6,7 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 
 from runbook_lib.drill.sandbox import Sandbox
-from runbook_lib.drill.scenario import Scenario
+from runbook_lib.drill.scenarios import Scenario
 from runbook_lib.errors import RunbookError
 from runbook_lib.incident.approval import approve
 from runbook_lib.incident.case import Case

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from runbook_lib.openclaw.config import dig
-from runbook_lib.openclaw.install import Install
 
 # What reading a database of unknown contents can raise. SQLite's own message need not be UTF-8.
 UNREADABLE = (sqlite3.Error, OSError, UnicodeDecodeError)
@@ -147,7 +146,7 @@ def key_providers(connection: sqlite3.Connection) -> list[Any]:
     return [dig(profile, "provider") for store in stores if isinstance(store, dict) for profile in store.values()]
 
 
-def holdings(install: Install, database: Path) -> Holdings | None:
+def holdings(database: Path) -> Holdings | None:
     """What only this file holds, judged by its tables; None if it cannot be read."""
     try:
         return read(database, _holdings)

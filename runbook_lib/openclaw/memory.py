@@ -14,6 +14,7 @@ NOTES_FOLDER = "memory"
 # Our own short-lived files. They are never memory, even while the index still lists one.
 CANARY_PREFIX = "runbook-canary-"
 
+_TEMPLATE_FOLDERS = ("docs/reference/templates", "src/agents/templates")
 _MEANT_AS_NOTE = re.compile(r".*\.(md|markdown|mdown|txt)|\d{4}-\d\d-\d\d", re.IGNORECASE)
 _MEANT_AS_ROOT_FILE = re.compile(r"(memory|user|\d{4}-\d\d-\d\d)(\.(md|markdown|txt)){1,2}", re.IGNORECASE)
 
@@ -54,6 +55,12 @@ def hash_of(text: str) -> str:
 
 def is_blank(text: str) -> bool:
     return not text.lstrip("\ufeff").strip()
+
+
+def template_lines(program: Path, name: str) -> set[str]:
+    """The lines of a workspace file that nobody wrote, stripped; none if the package has no such template."""
+    texts = (read_text(program.resolve().parent / folder / name) or "" for folder in _TEMPLATE_FOLDERS)
+    return {line.strip() for text in texts for line in text.splitlines()}
 
 
 def indexable_files(workspace: Path, dialect: Dialect, extra: Iterable[Path]) -> list[str]:

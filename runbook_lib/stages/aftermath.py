@@ -2,7 +2,7 @@
 
 from runbook_lib.actions import procedure_for
 from runbook_lib.actions.last_copies import LAST_COPIES_GO
-from runbook_lib.diagnosis import examine, fact_failures
+from runbook_lib.diagnosis import diagnose, fact_failures
 from runbook_lib.incident.case import Case
 from runbook_lib.rules.notes import Finding, Note
 from runbook_lib.stages.verification_notes import OTHER_FAULTS, SERVICE_DOWN
@@ -13,7 +13,7 @@ def what_remains(case: Case) -> tuple[list[Note], list[Note]]:
     install, request, layer = case.install, case.request, case.diagnosis.layer
     if install.config.problem:
         return [], []  # the first check has failed, and everything else would only echo it
-    findings = examine(install, removed_on_purpose=request.removed_on_purpose, config_accepted=True)
+    findings = diagnose(install, removed_on_purpose=request.removed_on_purpose, config_accepted=True).findings
     faults = [finding for finding in findings if finding.severity == "fault"]
     opening = {finding.code for finding in case.diagnosis.findings if finding.layer is layer}
     known = {finding.code for finding in case.diagnosis.findings} - opening

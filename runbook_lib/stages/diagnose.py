@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import NamedTuple
 
-from runbook_lib.diagnosis import examine
+from runbook_lib.diagnosis import diagnose
 from runbook_lib.diagnosis.probe import provider_findings
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.digest import config_digest
@@ -48,14 +48,14 @@ def name_the_layer(case: Case, opening: Opening) -> None:
     digest = config_digest(install)
 
     def findings_given(accepted: bool | None) -> list[Finding]:
-        return examine(
+        return diagnose(
             install,
             agent=request.agent,
             fact=request.fact,
             wrong_fact=request.wrong_fact,
             removed_on_purpose=request.removed_on_purpose,
             config_accepted=accepted,
-        )
+        ).findings
 
     # The files come first, because asking OpenClaw can change the evidence.
     findings = findings_given(True)

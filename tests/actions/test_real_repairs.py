@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runbook_lib import snapshot
-from runbook_lib.diagnosis import examine
+from runbook_lib import diagnosis, snapshot
 from runbook_lib.drill import faults
 from runbook_lib.drill.conduct import approve_in_sandbox, inside, staged
 from runbook_lib.drill.sandbox import NOTES
@@ -39,7 +38,7 @@ def verified(sandbox, scenario):
 
 def faults_after_undo(case):
     undo.revert(case, "undo")
-    findings = examine(case.install, wrong_fact=case.request.wrong_fact)
+    findings = diagnosis.diagnose(case.install, wrong_fact=case.request.wrong_fact).findings
     return [finding.code for finding in findings if finding.severity == "fault"]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from runbook_lib.actions import procedure_for
 from runbook_lib.drill import faults
-from runbook_lib.drill.repair_scenarios import take_snapshot
+from runbook_lib.drill.scenarios import take_snapshot
 from runbook_lib.openclaw.databases import rows
 from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.stages import undo

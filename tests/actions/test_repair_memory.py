@@ -6,8 +6,8 @@ from runbook_lib.actions import procedure_for
 from runbook_lib.actions.repair_memory.merging import merged
 from runbook_lib.actions.repair_memory.sources import stitched
 from runbook_lib.drill import faults
-from runbook_lib.drill.repair_scenarios import take_snapshot
 from runbook_lib.drill.sandbox import NOTES
+from runbook_lib.drill.scenarios import take_snapshot
 from runbook_lib.errors import GateClosed
 from runbook_lib.incident.inventory import differing_files
 from runbook_lib.openclaw.index import Chunk

@@ -1,6 +1,6 @@
 import pytest
 
-from runbook_lib.diagnosis import examine
+from runbook_lib.diagnosis import diagnose
 from runbook_lib.openclaw.install import locate
 from runbook_lib.rules.choice import choose
 
@@ -21,7 +21,7 @@ def verdict(install):
     """The codes of all faults, the layer and the action."""
 
     def judge(**options):
-        findings = examine(install(), **options)
+        findings = diagnose(install(), **options).findings
         choice = choose(findings)
         return [f.code for f in findings if f.severity == "fault"], choice.layer, choice.action
 
@@ -33,7 +33,7 @@ def finding(install):
     """The one finding with a code."""
 
     def find(code, **options):
-        findings = examine(install(), **options)
+        findings = diagnose(install(), **options).findings
         matching = [f for f in findings if f.code == code]
         assert len(matching) == 1, findings
         return matching[0]

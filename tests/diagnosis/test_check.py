@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from runbook_lib.diagnosis import examine, fact_failures, index_faults
+from runbook_lib.diagnosis import diagnose, fact_failures, index_faults
 from runbook_lib.diagnosis.probe import provider_findings
 from runbook_lib.drill import faults
 from runbook_lib.drill.faults import NEW_FACT, WRONG_FACT
@@ -105,7 +105,7 @@ def test_a_used_install_is_healthy_and_its_chats_are_read_as_openclaw_reads_them
         loaded = prompt_of(install(), install().agents[0])["MEMORY.md"]
         assert f"kept {len(loaded.head)}+{len(loaded.tail)} chars of {loaded.length}" in sent
         assert NEW_FACT not in sent and loaded.tail in sent
-    assert holdings(install(), sandbox.agent_database("main")).chats == install().dialect.chats_in_database
+    assert holdings(sandbox.agent_database("main")).chats == install().dialect.chats_in_database
 
 
 @pytest.mark.slow
@@ -124,7 +124,7 @@ def test_a_real_reindex_ends_the_findings_and_only_the_probe_sees_a_rejected_key
 
     assert sandbox.openclaw("memory", "index", "--force").returncode == 0
     assert index_faults(install, install.agents[0]) == []
-    assert [f.code for f in examine(install, fact=NEW_FACT)] == ["memory_over_allowance", "fact_cut_off"]
+    assert [f.code for f in diagnose(install, fact=NEW_FACT).findings] == ["memory_over_allowance", "fact_cut_off"]
     assert fact_failures(install, agent=None, fact="Loam", wrong_fact=None) == []
 
     sandbox.model.behaviour = "unauthorised"

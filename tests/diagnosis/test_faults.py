@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runbook_lib.diagnosis import examine, index_faults
+from runbook_lib.diagnosis import diagnose, index_faults
 from runbook_lib.drill import faults
 from runbook_lib.openclaw.records import release_of
 from runbook_lib.rules.findings import FINDINGS
@@ -43,7 +43,7 @@ def test_each_fault_gets_its_layer_and_action(sandbox, install, verdict, harm, c
     harm(sandbox)
     codes, *choice = verdict()
     assert (codes[0], *choice) == (code, layer, action)
-    for finding in examine(install()):
+    for finding in diagnose(install()).findings:
         shared = f"{finding.text} {finding.next} {finding.subject}"
         assert str(sandbox.home) not in shared and "2026-03" not in shared and "research" not in shared
 
@@ -100,18 +100,18 @@ def test_canaries_count_only_in_verification(sandbox, workspace, install):
     canary = "memory/runbook-canary-1.md"
     assert index_faults(install(), install().agents[0]) == []
     (workspace / canary).write_text("token\n")
-    assert examine(install()) == []
+    assert diagnose(install()).findings == []
     assert [f.code for f in index_faults(install(), install().agents[0])] == ["index_stale"]
     (workspace / canary).unlink()
     (workspace / faults.NOTE).unlink()
     for table in ("sources", "chunks"):
         faults.change_index(sandbox, f"UPDATE memory_index_{table} SET path = ? WHERE path = ?", canary, faults.NOTE)
-    assert examine(install(), removed_on_purpose=True) == examine(install()) == []
+    assert diagnose(install(), removed_on_purpose=True).findings == diagnose(install()).findings == []
 
 
 def test_verification_needs_an_index_only_where_there_are_notes(sandbox, workspace, install):
     shutil.rmtree(sandbox.agent_database("main").parent)
-    assert [f.code for f in examine(install())] == ["index_not_built"]
+    assert [f.code for f in diagnose(install()).findings] == ["index_not_built"]
     assert [f.code for f in index_faults(install(), install().agents[0])] == ["index_stale"]
     shutil.rmtree(workspace)
     assert index_faults(install(), install().agents[0]) == []

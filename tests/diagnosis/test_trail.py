@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from runbook_lib.diagnosis import examine, fact_failures
+from runbook_lib.diagnosis import diagnose, fact_failures
 from runbook_lib.drill import faults
 from runbook_lib.drill.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
 from runbook_lib.errors import UsageError
@@ -28,7 +28,7 @@ TRAILS = [
 def test_the_trail_breaks_where_the_fault_is(sandbox, install, harm, fact, code, reaches):
     if harm:
         harm(sandbox)
-    findings = examine(install(), agent="main", fact=fact)
+    findings = diagnose(install(), agent="main", fact=fact).findings
     assert [f.code for f in findings if f.code.startswith("fact_")] == [code]
     assert fact not in repr(findings)
     assert (not fact_failures(install(), agent="main", fact=fact, wrong_fact=None)) == reaches
@@ -57,7 +57,7 @@ def test_a_wrong_fact_is_gone_only_when_the_index_has_dropped_it_too(sandbox, wo
 @pytest.mark.parametrize("phrase", ["", " * ", "x" * 1001])
 def test_an_empty_or_endless_phrase_is_refused(install, phrase):
     with pytest.raises(UsageError, match="phrase"):
-        examine(install(), fact=phrase)
+        diagnose(install(), fact=phrase)
 
 
 def test_a_note_that_a_pattern_brought_into_the_index_is_searchable_not_lost(sandbox, workspace, verdict, finding):

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from runbook_lib.drill.conduct import approve_in_sandbox, inside, play, staged
-from runbook_lib.drill.reset_scenarios import RESET_SCENARIOS
 from runbook_lib.drill.scenarios import SCENARIOS
 from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
@@ -35,7 +34,7 @@ REASONS = {
 def test_a_drill_ends_at_its_state_for_its_reason(name, version, make_sandbox):
     # OpenClaw's archive can leave out only a workspace that lies outside the state folder, as the second one does.
     sandbox = make_sandbox(version, agents=2 if name == "archive_without_memory" else 1)
-    scenario = RESET_SCENARIOS[name]
+    scenario = SCENARIOS[name]
     with staged(scenario, sandbox) as incident, inside(sandbox):
         before = {path: digest for path, digest in contents(sandbox.home).items() if path.endswith(".md")}
         play(scenario, sandbox, case := Case(incident), print)

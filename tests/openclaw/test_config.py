@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runbook_lib.diagnosis import examine
+from runbook_lib.diagnosis import diagnose
 from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, copies_of, read_config
 from runbook_lib.openclaw.install import locate
 
@@ -91,5 +91,5 @@ def test_no_value_of_any_setting_breaks_the_diagnosis(tmp_path, settings):
     (tmp_path / ".openclaw/workspace").mkdir(parents=True, exist_ok=True)
     (tmp_path / ".openclaw/workspace/MEMORY.md").write_text("- A note.\n")
     (tmp_path / ".openclaw/openclaw.json").write_text(json.dumps(config))
-    findings = examine(locate({"HOME": str(tmp_path)}), fact="never said")
+    findings = diagnose(locate({"HOME": str(tmp_path)}), fact="never said").findings
     assert {"fact_never_saved", "fact_untraceable"} & {finding.code for finding in findings}

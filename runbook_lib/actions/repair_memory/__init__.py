@@ -17,8 +17,7 @@ from runbook_lib.incident.inventory import fingerprint
 from runbook_lib.incident.record import AgentMemory
 from runbook_lib.incident.request import Request
 from runbook_lib.openclaw.agents import Agent
-from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, memory_files
-from runbook_lib.openclaw.templates import template_lines
+from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, memory_files, template_lines
 from runbook_lib.rules.notes import Note
 from runbook_lib.rules.phrase import Phrase
 from runbook_lib.rules.vocabulary import Layer

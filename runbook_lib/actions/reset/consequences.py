@@ -44,7 +44,7 @@ def losses(install: Install, plan: Preview) -> list[Note]:
             found.append(CHATS_GO.about(agent.role, amount=len(chats)))
     for role, database in _databases(install):
         if _goes(database, plan):
-            held = holdings(install, database)
+            held = holdings(database)
             found += [KEYS_GO.about(role, amount=held.keys)] if held and held.keys else []
             found += [] if held else [UNREADABLE_GOES.about(role)]
     return found
@@ -61,7 +61,7 @@ def survivors(install: Install, plan: Preview, scope: str) -> list[Note]:
         if install.dialect.chats_in_database and not _goes(agent.database, plan):
             found.append(CHATS_STAY.about(agent.role, amount=len(sessions_of(install, agent) or ()) or None))
     for role, database in _databases(install) if scope != "config" else ():
-        if not _goes(database, plan) and (held := holdings(install, database)) and held.keys:
+        if not _goes(database, plan) and (held := holdings(database)) and held.keys:
             found.append(KEYS_STAY.about(role, amount=held.keys))
     return found
 

@@ -11,12 +11,14 @@ from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.install import Install
 
 _PAYLOAD = "/payload/posix"
+_LOG_FOLDERS = ("sessions", "agents/*/sessions", "cron/runs", "logs")
 # Its preview does not name the files that it will leave out. These patterns, below the state folder, are
 # the ones that every tested release skips.
 _SKIPPED = (
-    "*.tmp", "*.tmp/*", "*.pid", "*.sock", "agents/*/sessions/*.jsonl", "logs/*.log", "logs/*.jsonl",
-    "cron/runs/*.jsonl", "delivery-queue/*", "session-delivery-queue/*", "extensions/*/node_modules/*",
-)  # fmt: skip
+    *("*.tmp", "*.tmp/*", "*.pid", "*.sock", "extensions/*/node_modules/*"),
+    *(f"{folder}/*.{end}" for folder in _LOG_FOLDERS for end in ("jsonl", "log")),
+    *(f"{queue}/*.{end}" for queue in ("delivery-queue", "session-delivery-queue") for end in ("json", "delivered")),
+)
 
 
 def preview_roots(openclaw: OpenClaw) -> list[str] | None:

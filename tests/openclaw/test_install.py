@@ -8,6 +8,7 @@ import pytest
 from runbook_lib.errors import UsageError
 from runbook_lib.links import route
 from runbook_lib.openclaw import gateway
+from runbook_lib.openclaw.archives import known_to_skip
 from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.install import locate, require_install
 from runbook_lib.openclaw.new_chat import hook_seconds
@@ -156,3 +157,11 @@ def test_a_service_between_two_starts_is_found_by_its_file(tmp_path, monkeypatch
 def test_the_hook_that_copies_a_chat_is_awaited_whenever_it_is_loaded(tmp_path, internal, awaited):
     (tmp_path / "openclaw.json").write_text(json.dumps({"hooks": {"internal": internal}}))
     assert bool(hook_seconds(locate({"HOME": str(tmp_path), "OPENCLAW_STATE_DIR": str(tmp_path)}))) is awaited
+
+
+def test_the_files_that_openclaws_backup_leaves_out_are_known_beforehand(tmp_path):
+    install = locate({"HOME": str(tmp_path)})
+    skipped = ["sessions/a.jsonl", "agents/main/sessions/a.log", "cron/runs/a.log", "delivery-queue/failed/a.json"]
+    kept = ["agents/main/sessions/sessions.json", "delivery-queue/photo.jpg", "workspace/a.log"]
+    paths = [str(install.state.resolve() / name) for name in skipped + kept]
+    assert known_to_skip(install, paths) == paths[: len(skipped)]

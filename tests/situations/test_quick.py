@@ -165,7 +165,8 @@ def test_undo_takes_back_a_migration_unless_openclaw_was_used_since(used_meanwhi
         if used_meanwhile:
             ledger.write_text("a message that arrived\n")
         approve_and_act(case)
-        assert undo_beyond_its_preview(case, world.root) == []
+        for direction in ("undo", "redo", "undo"):
+            assert undo_beyond_its_preview(case, world.root, direction) == []
         if used_meanwhile:
             assert "a message that arrived" in ledger.read_text()
             assert (state / "delivery-queue/m1.json").exists()

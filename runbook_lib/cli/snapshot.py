@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from runbook_lib.cli.common import BackupDir, JsonFlag, Profile, Program, emit, printable
+from runbook_lib.cli.common import BackupDir, JsonFlag, Profile, Program, emit
 from runbook_lib.errors import RunbookError
+from runbook_lib.views.markup import printable
 
 if TYPE_CHECKING:
     from runbook_lib.backups.rehearsal import Result
@@ -96,13 +97,15 @@ def prune(
 ) -> None:
     """Remove old snapshots: never the newest, nor one that an unfinished incident needs."""
     from runbook_lib import snapshot
-    from runbook_lib.backups.retention import holdings, reasons_to_keep
+    from runbook_lib.backups.retention import holdings, reasons_to_keep, remove_staged_files
 
     held = holdings(backup_dir)
     reasons = reasons_to_keep(held, keep=keep, older_than=timedelta(days=older_than))
     doomed = [one for one in held if one.summary.archive not in reasons]
     for one in doomed if yes else ():
         snapshot.delete(one.summary.archive)
+    if yes:
+        remove_staged_files()
     if as_json:
         kept = [_row(one) | {"reason": reasons[one.summary.archive]} for one in held if one not in doomed]
         return emit({"done": yes, "remove": [_row(one) for one in doomed], "keep": kept})

@@ -5,10 +5,11 @@ from .errors import SnapshotError
 from .folders import remove
 from .index import read_index
 from .model import Changes, Entry, Obstacle, Progress, Snapshot, Summary, Tree
+from .put_back import put_back
 from .reader import extract_file, read_file, verify
 from .store import create, delete, list_archives
 from .tree import anchor, scan, within
-from .unpack import put_back, restore
+from .unpack import restore
 
 __all__ = [
     "Changes", "Entry", "Obstacle", "Progress", "Snapshot", "SnapshotError", "Summary", "Tree",

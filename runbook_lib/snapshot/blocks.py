@@ -1,57 +1,76 @@
-"""A byte stream kept as independent gzip members, so that threads share the work and a reader can seek."""
+"""A byte stream kept as independent gzip members, so that workers can share it and a reader can seek."""
 
 import os
 import struct
 import zlib
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from itertools import accumulate
-from typing import BinaryIO
+from collections.abc import Iterator
+from concurrent.futures import Executor, Future
+from typing import BinaryIO, NamedTuple
 
 from isal import igzip_lib, isal_zlib
 
+from . import cache
 from .errors import SnapshotError
 
-BLOCK = 1 << 20
-AHEAD = 8  # blocks in flight, which bounds memory
+BLOCK = 1 << 20  # the most that one holds
+AHEAD = 6  # blocks in flight, which bounds memory
 GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
-Table = list[tuple[int, int]]  # the length and CRC-32 of each block as it lies in the file
+Table = list[tuple[int, int, int]]  # of each block: its size, and its length and CRC-32 as it lies in the file
 
 
-@contextmanager
-def workers() -> Iterator[Executor]:
-    # Once it has freed a chunk this large, glibc reuses block buffers and stops handing each back to the
-    # kernel (M_MMAP_THRESHOLD in mallopt(3)). That saves nine in ten page faults, a fifth of the time.
-    bytes(16 * BLOCK)
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
+class Block(NamedTuple):
+    start: int  # in the stream
+    size: int
+    place: int  # in the file
+    length: int
+    checksum: int
+
+
+def lay_out(table: Table) -> list[Block]:
+    blocks, start, place = [], 0, 0
+    for size, length, checksum in table:
+        blocks.append(Block(start, size, place, length, checksum))
+        start, place = start + size, place + length
+    return blocks
+
+
+def covering(blocks: list[Block], start: int, end: int) -> list[Block]:
+    """The blocks that hold the stream from `start` up to `end`."""
+    first, after = (bisect_right(blocks, position, key=lambda block: block.start) for position in (start, end - 1))
+    return blocks[first - 1 : after]
 
 
 def compress(data: bytes | bytearray) -> bytes:
-    """One gzip member. Data whose samples hardly shrink, such as photos, is only stored."""
+    """One gzip member. Data whose samples shrink by less than a quarter, such as photos, is only stored."""
     # An odd stride, or every sample would fall on the same part of a database's pages.
     sample = b"".join(data[at : at + 2048] for at in range(0, len(data), BLOCK // 8 + 509))
-    if len(igzip_lib.compress(sample, 1)) < 0.9 * len(sample):
+    if len(igzip_lib.compress(sample, 1)) < 0.75 * len(sample):
         return igzip_lib.compress(data, 1, igzip_lib.COMP_GZIP)
     ending = struct.pack("<II", isal_zlib.crc32(data), len(data))
     return b"".join((GZIP_HEADER, zlib.compress(data, 0, -15), ending))
 
 
-def _expand(member: bytes) -> bytes:
-    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
-    data = inflater.decompress(member, BLOCK + 1)
-    if not inflater.eof or inflater.unused_data:
-        raise ValueError("not exactly one gzip member")
-    return data
+def load(file: BinaryIO, block: Block) -> memoryview:
+    try:
+        member = os.pread(file.fileno(), block.length, block.place)
+        cache.release(file, block.place, block.place + block.length)
+        inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+        data = inflater.decompress(member, BLOCK + 1)
+        if not inflater.eof or inflater.unused_data:
+            raise ValueError("not exactly one gzip member")
+        if (len(data), isal_zlib.crc32(member)) != (block.size, block.checksum):
+            raise ValueError("it differs from the index")
+    except (OSError, ValueError, igzip_lib.IsalError) as error:  # type: ignore[misc]
+        raise SnapshotError("archive_damaged", f"the block at byte {block.place}: {error}") from error
+    return memoryview(data)
 
 
 class BlockWriter:
-    def __init__(self, file: BinaryIO, pool: Executor) -> None:
+    """With a `pool`, blocks are compressed in its threads."""
+
+    def __init__(self, file: BinaryIO, pool: Executor | None = None) -> None:
         self.position = 0
         self._file = file
         self._pool = pool
@@ -66,100 +85,101 @@ class BlockWriter:
             rest = memoryview(rest)
             self._buffer += rest[:room]
             rest = rest[room:]
-            self._submit()
+            self.end_block()
         self._buffer += rest
+
+    def end_block(self) -> None:
+        data, self._buffer = self._buffer, bytearray()
+        if data and self._pool:
+            self._pending.append(self._pool.submit(self._store, data, self._pending[-1] if self._pending else None))
+            self._drain(AHEAD)
+        elif data:
+            self._store(data, None)
+
+    def append(self, source: BinaryIO, table: Table) -> None:
+        """Go on with blocks that another writer has made."""
+        self.finish()
+        for row in table:
+            self._add(source.read(row[1]), row)
+            self.position += row[0]
 
     def rewind(self, position: int) -> None:
         """Take back everything from `position` on."""
-        number, keep = divmod(position, BLOCK)
-        if number < self.position // BLOCK:
-            self._drain(0)
-            start = self._file.seek(sum(length for length, _ in self._table[:number]))
-            self._buffer = bytearray(_expand(self._file.read(self._table[number][0])))
-            self._file.truncate(self._file.seek(start))
-            del self._table[number:]
-        del self._buffer[keep:]
+        if position < self.position - len(self._buffer):
+            self.finish()
+            blocks = covering(lay_out(self._table), position, self.position)
+            self._buffer, self.position = bytearray(load(self._file, blocks[0])), blocks[0].start + blocks[0].size
+            self._file.truncate(self._file.seek(blocks[0].place))
+            del self._table[-len(blocks) :]
+        del self._buffer[len(self._buffer) - (self.position - position) :]
         self.position = position
 
     def finish(self) -> Table:
-        if self._buffer:
-            self._submit()
+        self.end_block()
         self._drain(0)
+        self._file.flush()
         return self._table
-
-    def _submit(self) -> None:
-        previous = self._pending[-1] if self._pending else None
-        self._pending.append(self._pool.submit(self._store, self._buffer, previous))
-        self._buffer = bytearray()
-        self._drain(AHEAD)
 
     def _store(self, data: bytearray, previous: Future[None] | None) -> None:
         member = compress(data)
-        row = len(member), isal_zlib.crc32(member)
+        row = len(data), len(member), isal_zlib.crc32(member)
         if previous:
             previous.result()
+        self._add(member, row)
+
+    def _add(self, member: bytes, row: tuple[int, int, int]) -> None:
         self._file.write(member)
         self._table.append(row)
+        if len(self._table) % 32 == 0:
+            cache.release(self._file, 0, self._file.tell())
 
     def _drain(self, leave: int) -> None:
         while len(self._pending) > leave:
             self._pending.popleft().result()
 
 
-class Blocks:
-    """The blocks of an open archive, which any number of readers may share."""
-
-    def __init__(self, file: BinaryIO, pool: Executor, table: Table, size: int) -> None:
-        self.pool = pool
-        self.size = size
-        self._file = file
-        self._table = table
-        self._starts = [0, *accumulate(length for length, _ in table)]
-
-    def load(self, number: int) -> memoryview:
-        try:
-            length, checksum = self._table[number]
-            member = os.pread(self._file.fileno(), length, self._starts[number])
-            data = _expand(member)
-            if isal_zlib.crc32(member) != checksum or len(data) != min(BLOCK, self.size - number * BLOCK):
-                raise ValueError("it differs from the index")
-        except (OSError, ValueError, IndexError, igzip_lib.IsalError) as error:  # type: ignore[misc]
-            raise SnapshotError("archive_damaged", f"block {number}: {error}") from error
-        return memoryview(data)
+def _loading(file: BinaryIO, blocks: list[Block], pool: Executor | None) -> Iterator[tuple[Block, memoryview]]:
+    ahead: deque[tuple[Block, Future[memoryview]]] = deque()
+    for block in blocks:
+        if pool:
+            ahead.append((block, pool.submit(load, file, block)))
+        else:
+            yield block, load(file, block)
+        if len(ahead) > AHEAD:
+            yield ahead[0][0], ahead.popleft()[1].result()
+    yield from ((block, data.result()) for block, data in ahead)
 
 
 class BlockReader:
-    """Reads forwards, expanding the `wanted` blocks ahead of time and any other on demand."""
+    """Reads at `position` within `blocks`, fastest forwards. With a `pool`, its threads expand them ahead of time."""
 
-    def __init__(self, blocks: Blocks, wanted: Iterable[int]) -> None:
-        self.position = 0
-        self._blocks = blocks
-        self._wanted = iter(wanted)
-        self._ahead: deque[tuple[int, Future[memoryview]]] = deque()
-        self._number = -1
-        self._block = memoryview(b"")
+    def __init__(self, file: BinaryIO, blocks: list[Block], pool: Executor | None) -> None:
+        self.position = blocks[0].start if blocks else 0
+        self._file, self._blocks, self._pool = file, blocks, pool
+        self._upcoming = _loading(file, blocks, pool)
+        self._start = self._end = 0
+        self._data = memoryview(b"")
 
-    def pieces(self, size: int) -> Iterator[memoryview]:
-        while size:
-            number, start = divmod(self.position, BLOCK)
-            if number != self._number:
-                self._number, self._block = number, self._fetch(number)
-            piece = self._block[start : start + size]
-            if not piece:
-                raise SnapshotError("archive_damaged", "a member lies past the end")
-            self.position += len(piece)
-            size -= len(piece)
-            yield piece
+    def read(self, size: int) -> memoryview:
+        """At least one byte, and at most `size`."""
+        if not self._start <= self.position < self._end:
+            self._move()
+        at = self.position - self._start
+        piece = self._data[at : at + size]
+        self.position += len(piece)
+        return piece
 
     def matches(self, expected: bytes) -> bool:
-        return b"".join(self.pieces(len(expected))) == expected
+        while expected and expected.startswith(piece := self.read(len(expected))):
+            expected = expected[len(piece) :]
+        return not expected
 
-    def _fetch(self, number: int) -> memoryview:
-        while True:
-            while len(self._ahead) < AHEAD and (upcoming := next(self._wanted, None)) is not None:
-                self._ahead.append((upcoming, self._blocks.pool.submit(self._blocks.load, upcoming)))
-            if not self._ahead or self._ahead[0][0] > number:
-                return self._blocks.load(number)
-            loaded, block = self._ahead.popleft()
-            if loaded == number:
-                return block.result()
+    def _move(self) -> None:
+        if self.position < self._start:
+            again = covering(self._blocks, self.position, self._blocks[-1].start + 1)
+            self._upcoming = _loading(self._file, again, self._pool)
+        for block, data in self._upcoming:
+            if block.start <= self.position < block.start + block.size:
+                self._start, self._end, self._data = block.start, block.start + block.size, data
+                return
+        raise SnapshotError("archive_damaged", "a member lies past the end")

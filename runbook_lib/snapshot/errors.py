@@ -39,6 +39,10 @@ class SnapshotError(RunbookError):
         listed = "\n".join(f"{why}: {path!r}" for path, why in self.obstacles)
         super().__init__(code, *WORDS[code], detail=listed or str(detail))
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come from another process."""
+        return SnapshotError, (self.code,), self.__dict__
+
 
 def require_room(destination: Path, needed: int) -> None:
     free = shutil.disk_usage(next(p for p in (destination, *destination.parents) if p.exists())).free

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from . import tar
-from .blocks import BLOCK, Table, compress
+from .blocks import Table, compress
 from .errors import SnapshotError
 from .model import Entry, Obstacle, Snapshot
 from .tree import KINDS, ancestors, parent_of
@@ -41,7 +41,6 @@ class Head(NamedTuple):
     skipped: list[Obstacle]
     files: int
     bytes: int
-    stream_size: int
     blocks: Table
 
 
@@ -85,7 +84,12 @@ def _parsing() -> Iterator[None]:
         raise SnapshotError("archive_damaged", f"index: {error}") from error
 
 
-def read_head(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
+def read_head(archive: Path) -> Head:
+    with open_archive(archive) as file:
+        return _open_index(file)[0]
+
+
+def _open_index(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
     """The head, and the rows, which are parsed only if they are asked for."""
     with _parsing():
         end = file.seek(max(0, file.seek(0, os.SEEK_END) - TRAILER.size))
@@ -102,8 +106,7 @@ def read_head(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
         header, fields = text.read(tar.RECORD), json.loads(text.readline())
         head = Head(*(fields[name] for name in Head._fields))
         datetime.fromisoformat(head.created)
-        lengths = [length for length, _ in head.blocks]
-        if sum(lengths) != offset or len(lengths) != -(-head.stream_size // BLOCK):
+        if sum(length for _, length, _ in head.blocks) != offset or any(size < 1 for size, _, _ in head.blocks):
             raise ValueError("its blocks do not add up to the archive")
 
     def rows() -> Iterator[Entry]:
@@ -111,6 +114,8 @@ def read_head(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
         while (line := text.readline()).endswith(b"\n"):
             for row in json.loads(b"[%b]" % line):
                 row[1:5] = shared.setdefault(tuple(row[1:5]), row[1:5])
+                if row[10] == row[5]:
+                    row[10] = row[5]  # and so does one number for the two times
                 yield Entry._make(row)
         size = text.tell() - len(line) - tar.RECORD
         if header != _header(head.name, size) or line != tar.padding(size):
@@ -122,7 +127,7 @@ def read_head(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
 def read_index(archive: Path) -> Snapshot:
     """What the archive says that it holds. Contents are not read."""
     with open_archive(archive) as file, _parsing():
-        head, rows = read_head(file)
+        head, rows = _open_index(file)
         return Snapshot(
             Path(archive).absolute(), head.label, datetime.fromisoformat(head.created), tuple(head.roots),
             _checked(rows), tuple(map(Obstacle._make, head.skipped)), head.files, head.bytes,

@@ -1,41 +1,17 @@
-"""From files on disk to members of the tar stream."""
+"""From files on disk to the tar stream, with the care that databases, hard links and changing files need."""
 
-import errno
-import hashlib
 import os
 import stat
+from concurrent.futures import Executor
 from pathlib import Path
 
 from . import database, tar
-from .blocks import BLOCK, BlockWriter
+from .blocks import BlockWriter
 from .errors import SnapshotError
-from .model import Entry, Meter, Obstacle
+from .member import Unusable, open_source, read_source, write_member
+from .model import Entry, Meter, Obstacle, total_bytes
+from .parts import packed_ahead
 from .tree import describe
-
-# Neither follow a link nor wait on a FIFO that has taken the file's place.
-READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.ENXIO, errno.ESPIPE)
-
-
-class _Unusable(Exception):
-    """The source failed, not the archive."""
-
-    def __init__(self, error: OSError) -> None:
-        self.gone = error.errno in REPLACED
-
-
-def _open(path: str | Path) -> int:
-    try:
-        return os.open(path, READ)
-    except OSError as error:
-        raise _Unusable(error) from error
-
-
-def _read(descriptor: int, done: int, size: int) -> bytes:
-    try:
-        return os.pread(descriptor, min(size - done, BLOCK), done)
-    except OSError as error:
-        raise _Unusable(error) from error
 
 
 class Packer:
@@ -43,31 +19,39 @@ class Packer:
         self.skipped: list[Obstacle] = []
         self.sidecars: set[str] = set()  # of every database, whether or not they exist
         self._stream = stream
+        self._scratch = scratch
         self._copy = scratch / "copy"
         self._meter = meter
         self._live = live
         self._merged_sidecars: set[str] = set()
+        self._stand_ins: dict[str, str] = {}  # for the first names of hard-linked files that have gone
 
-    def pack(self, entries: dict[str, Entry]) -> None:
+    def pack(self, entries: dict[str, Entry], crew: Executor) -> None:
         """Write the scanned entries, and turn them into index rows in place, which halves the memory."""
-        stand_ins: dict[str, str] = {}  # for first names that have gone
-        for path in list(entries):
-            entry = entries[path]
-            first = entry.hard_link and entries.get(stand_ins.get(entry.hard_link, entry.hard_link))
-            row: Entry | None
-            if first:
-                row = self._bare(first._replace(path=path, hard_link=first.path))
-            elif entry.kind != "file":
-                row = self._bare(entry)
-            else:
-                if entry.hard_link:
-                    stand_ins[entry.hard_link] = path
-                    entry = entry._replace(hard_link="")
-                row = None if path in self._merged_sidecars else self._file(entry)
-            if row:
-                entries[path] = row
-            else:
-                del entries[path]
+        for part, packed in packed_ahead((entries[path] for path in list(entries)), crew, self._scratch):
+            if packed and packed.rows:
+                start = self._stream.position
+                with packed.slot.open("rb") as slot:
+                    self._stream.append(slot, packed.table)
+                for entry, (digest, offset) in zip(part, packed.rows, strict=False):
+                    entries[entry.path] = entry.stored(digest, start + offset)
+                self._meter.add(total_bytes(part[: len(packed.rows)]))
+            for entry in part[len(packed.rows) if packed else 0 :]:
+                if row := self._row(entry, entries):
+                    entries[entry.path] = row
+                else:
+                    del entries[entry.path]
+            self._stream.end_block()  # so that the part can be read by itself
+
+    def _row(self, entry: Entry, rows: dict[str, Entry]) -> Entry | None:
+        if entry.hard_link:
+            if first := rows.get(self._stand_ins.get(entry.hard_link, entry.hard_link)):
+                return self._bare(first._replace(path=entry.path, hard_link=first.path))
+            self._stand_ins[entry.hard_link] = entry.path
+            entry = entry._replace(hard_link="")
+        if entry.kind != "file":
+            return self._bare(entry)
+        return None if entry.path in self._merged_sidecars else self._file(entry)
 
     def _bare(self, entry: Entry) -> Entry:
         row = entry._replace(offset=self._stream.position)
@@ -82,7 +66,7 @@ class Packer:
             if self._live:
                 self._stream.rewind(start)
                 return self._through_copy(entry.path)
-        except _Unusable as problem:
+        except Unusable as problem:
             self._stream.rewind(start)
             if not problem.gone:
                 self.skipped.append(Obstacle(entry.path, "unreadable"))
@@ -91,40 +75,25 @@ class Packer:
         raise SnapshotError("snapshot_changed", obstacles=[Obstacle(entry.path, "changed")])
 
     def _as_scanned(self, entry: Entry, source: str | Path, *, avoid_databases: bool = False) -> Entry | None:
-        """Write the member, and return its row if `source` still has the entry's stamp afterwards."""
-        stream, size = self._stream, entry.size
-        offset, done, digest = stream.position, 0, hashlib.sha256()
-        descriptor = _open(source)
-        try:
-            stream.write(tar.header(entry))
-            while done < size and (chunk := _read(descriptor, done, size)):
-                if not done and chunk.startswith(database.MAGIC):
-                    self.sidecars.update(entry.path + sidecar for sidecar in database.SIDECARS)
-                    if avoid_databases and database.maybe_in_use(entry):
-                        return None
-                done += len(chunk)
-                digest.update(chunk)
-                stream.write(chunk)
-                self._meter.add(len(chunk))
-            after = os.fstat(descriptor)
-        finally:
-            os.close(descriptor)
-        if done < size or entry.stamp != (after.st_size, after.st_mtime_ns, after.st_ctime_ns, after.st_ino):
-            return None
-        stream.write(tar.padding(size))
-        return Entry(*entry[:7], digest.hexdigest(), *entry[8:-1], offset)
+        def may_copy_database(entry: Entry) -> bool:
+            self.sidecars.update(entry.path + sidecar for sidecar in database.SIDECARS)
+            return not (avoid_databases and database.maybe_in_use(entry))
+
+        offset = self._stream.position
+        digest = write_member(self._stream, entry, source, self._meter, may_copy_database)
+        return entry.stored(digest, offset) if digest else None
 
     def _through_copy(self, path: str) -> Entry | None:
         """A header states the size first, so a file that is changing is copied aside before it is packed."""
-        descriptor = _open(path)
+        descriptor = open_source(path)
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 return None
-            is_database = _read(descriptor, 0, len(database.MAGIC)) == database.MAGIC
+            is_database = read_source(descriptor, 0, len(database.MAGIC)) == database.MAGIC
             if not (is_database and self._capture_database(path)):
                 with self._copy.open("wb") as copy:
-                    while chunk := _read(descriptor, copy.tell(), status.st_size):
+                    while chunk := read_source(descriptor, copy.tell(), status.st_size):
                         copy.write(chunk)
         finally:
             os.close(descriptor)

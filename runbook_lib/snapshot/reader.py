@@ -2,48 +2,40 @@
 
 import hashlib
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager
-from itertools import groupby, pairwise
 from pathlib import Path
+from typing import NamedTuple
 
-from . import tar
-from .blocks import BLOCK, BlockReader, Blocks, workers
+from . import tar, workers
+from .blocks import Block, BlockReader, covering, lay_out
 from .errors import SnapshotError, writing
 from .folders import publish
 from .index import open_archive, read_head, read_index
-from .model import Entry, Meter, Progress, Snapshot
+from .model import PART_BYTES, Entry, Meter, Progress, Snapshot, total_bytes
 from .tree import anchor
 
-PART_BYTES = 16 * BLOCK
 Contents = Iterator[memoryview]
+Use = Callable[[Entry, Contents], object]
 
 
-class Reader:
-    """Reads members, fastest when they are the ones named here and come in the archive's order."""
-
-    def __init__(self, blocks: Blocks, members: Iterable[Entry], meter: Meter) -> None:
-        wanted: set[int] = set()
-        for member in members:
-            end = min(member.offset + tar.RECORD + member.stored_bytes, blocks.size)
-            wanted.update(range(member.offset // BLOCK, end // BLOCK + 1))
-        self.stream = BlockReader(blocks, sorted(wanted))
-        self._meter = meter
-
-    def contents(self, entry: Entry) -> Contents:
-        """The member's bytes. They are proven only once the iterator has ended."""
-        stream = self.stream
-        stream.position = entry.offset
-        sound = stream.matches(tar.header(entry))
-        if sound and entry.kind == "file" and not entry.hard_link:
-            digest = hashlib.sha256()
-            for piece in stream.pieces(entry.size):
-                digest.update(piece)
-                self._meter.add(len(piece))
-                yield piece
-            sound = digest.hexdigest() == entry.sha256 and stream.matches(tar.padding(entry.size))
-        if not sound:
-            raise SnapshotError("archive_damaged", f"differs from the index: {entry.path!r}")
+def contents_of(entry: Entry, stream: BlockReader, meter: Meter) -> Contents:
+    """The member's bytes. They are proven only once the iterator has ended."""
+    stream.position = entry.offset
+    sound = stream.matches(tar.header(entry))
+    if sound and entry.kind == "file" and not entry.hard_link:
+        digest, left = hashlib.sha256(), entry.size
+        while left:
+            piece = stream.read(left)
+            left -= len(piece)
+            digest.update(piece)
+            meter.add(len(piece))
+            yield piece
+        sound = digest.hexdigest() == entry.sha256 and stream.matches(tar.padding(entry.size))
+    if not sound:
+        raise SnapshotError("archive_damaged", f"differs from the index: {entry.path!r}")
 
 
 def check(contents: Contents) -> None:
@@ -51,60 +43,93 @@ def check(contents: Contents) -> None:
         pass
 
 
-@contextmanager
-def _open_blocks(archive: Path) -> Iterator[Blocks]:
-    with open_archive(archive) as file, workers() as pool:
-        head, _ = read_head(file)
-        yield Blocks(file, pool, head.blocks, head.stream_size)
+def _blocks_of(archive: Path) -> list[Block]:
+    return lay_out(read_head(archive).blocks)
 
 
 @contextmanager
-def reading(archive: Path, members: Iterable[Entry], meter: Meter) -> Iterator[Reader]:
-    with _open_blocks(archive) as blocks:
-        yield Reader(blocks, members, meter)
+def reading(archive: Path, members: Iterable[Entry]) -> Iterator[BlockReader]:
+    """A stream from which these members can be read, fastest in the archive's order."""
+    blocks = _blocks_of(archive)
+    spans = ((member.offset, member.offset + tar.length(member)) for member in members)
+    wanted = sorted({block for span in spans for block in covering(blocks, *span)})
+    with open_archive(archive) as file, workers.threads() as pool:
+        yield BlockReader(file, wanted, pool)
+
+
+class _Part(NamedTuple):
+    """Members that fill whole blocks, so that a worker needs nothing else to read them."""
+
+    entries: list[Entry]
+    blocks: list[Block]
+
+    def read(self, archive: Path, use: Use | None, meter: Meter | None = None, pool: Executor | None = None) -> int:
+        meter = meter or Meter()
+        with open_archive(archive) as file:
+            stream = BlockReader(file, self.blocks, pool)
+            start = stream.position
+            for entry in self.entries:
+                if entry.offset != stream.position:
+                    raise SnapshotError("archive_damaged", f"an unlisted member precedes {entry.path!r}")
+                contents = contents_of(entry, stream, meter)
+                if use:
+                    use(entry, contents)
+                check(contents)
+        if stream.position - start != self.size:
+            raise SnapshotError("archive_damaged", "it holds an unlisted member")
+        return total_bytes(self.entries)
+
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
+
+
+def _parts(snapshot: Snapshot) -> Iterator[_Part]:
+    blocks = _blocks_of(snapshot.archive)
+    numbers = {block.start: number for number, block in enumerate(blocks)}
+    entries: list[Entry] = []
+    first = 0
+    for entry in snapshot.entries.values():
+        if (number := numbers.get(entry.offset, 0)) > first:
+            yield _Part(entries, blocks[first:number])
+            entries, first = [], number
+        entries.append(entry)
+    yield _Part(entries, blocks[first:])
 
 
 def read_all(
     snapshot: Snapshot,
+    crew: Executor,
     meter: Meter,
-    use: Callable[[Entry, Contents], object] = lambda entry, contents: None,
-    prepare: Callable[[list[Entry]], None] = lambda part: None,
+    use: Use | None = None,
+    prepare: Callable[[list[Entry]], None] = lambda entries: None,
 ) -> None:
     """Check every member, and that nothing lies between them.
 
     Parts of the archive are read side by side. Each goes through `prepare` in order and in this thread;
-    then its members go through `use` in another.
+    then its members go through `use`, which must be fit to send to another process.
     """
-
-    def read_part(part: list[Entry], start: int, end: int) -> None:
-        reader = Reader(blocks, part, meter)
-        for entry in part:
-            if entry.offset != start:
-                raise SnapshotError("archive_damaged", f"an unlisted member precedes {entry.path!r}")
-            contents = reader.contents(entry)
-            use(entry, contents)
-            check(contents)
-            start = reader.stream.position
-        if start != end:
-            raise SnapshotError("archive_damaged", "it holds an unlisted member")
-
-    entries = snapshot.entries.values()
-    parts = [list(part) for _, part in groupby(entries, lambda entry: entry.offset // PART_BYTES)] or [[]]
-    with _open_blocks(snapshot.archive) as blocks, workers() as pool:
-        edges = [0, *(part[0].offset for part in parts[1:]), blocks.size]
-        jobs = []
-        for part, (start, end) in zip(parts, pairwise(edges), strict=True):
-            prepare(part)
-            jobs.append(pool.submit(read_part, part, start, end))
-        for job in jobs:
-            job.result()
+    jobs: deque[Future[int]] = deque()
+    large = []
+    for part in _parts(snapshot):
+        prepare(part.entries)
+        if part.size > 2 * PART_BYTES:
+            large.append(part)
+        else:
+            jobs.append(crew.submit(part.read, snapshot.archive, use))
+    with workers.threads() as pool:
+        for part in large:
+            part.read(snapshot.archive, use, meter, pool)
+    for job in jobs:
+        meter.add(job.result())
     meter.finish()
 
 
 def verify(archive: Path, *, progress: Progress | None = None) -> Snapshot:
     """Read the whole archive, and fail unless it is exactly what its index describes."""
-    snapshot = read_index(archive)
-    read_all(snapshot, Meter(progress, snapshot.bytes))
+    with workers.crew(read_head(archive).files) as crew:
+        snapshot = read_index(archive)
+        read_all(snapshot, crew, Meter(progress, snapshot.bytes))
     return snapshot
 
 
@@ -122,19 +147,19 @@ def _file(snapshot: Snapshot, path: str) -> Entry:
 
 def read_file(snapshot: Snapshot, path: str) -> bytes:
     member = _file(snapshot, path)
-    with reading(snapshot.archive, [member], Meter()) as reader:
-        return b"".join(reader.contents(member))
+    with reading(snapshot.archive, [member]) as stream:
+        return b"".join(contents_of(member, stream, Meter()))
 
 
 def extract_file(snapshot: Snapshot, path: str, to: Path) -> None:
     """Copy one file's contents to a new, private file, which appears whole or not at all."""
     member = _file(snapshot, path)
     partial = to.with_name(f".runbook-{os.urandom(8).hex()}.part")
-    with writing(member.size), reading(snapshot.archive, [member], Meter()) as reader:
+    with writing(member.size), reading(snapshot.archive, [member]) as stream:
         partial.touch(0o600, exist_ok=False)
         try:
             with partial.open("wb") as file:
-                file.writelines(reader.contents(member))
+                file.writelines(contents_of(member, stream, Meter()))
             publish(partial, to)
         finally:
             partial.unlink(missing_ok=True)

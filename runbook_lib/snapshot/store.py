@@ -9,16 +9,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 
-from .blocks import BlockWriter, workers
+from . import workers
+from .blocks import BlockWriter
 from .errors import SnapshotError, require_room, writing
 from .folders import publish
-from .index import Head, member_name, open_archive, read_head, read_index, write_index
-from .model import SUFFIX, Meter, Progress, Snapshot, Summary, instructions_for
+from .index import Head, member_name, read_head, read_index, write_index
+from .model import PART_BYTES, SUFFIX, Meter, Progress, Snapshot, Summary, Tree, instructions_for
 from .pack import Packer
+from .parts import SLOTS
 from .reader import read_all
-from .tree import ancestors, anchor, outermost, scan
+from .tree import ancestors, anchor, outermost, scan, walk
 
 SCRATCH = ".partial-"
 ROOM_PER_ENTRY = 512  # a compressed header and index row take far less
@@ -63,40 +66,49 @@ def create(
     created = datetime.now(UTC)
     name = f"{created:%Y%m%dT%H%M%SZ}-{re.sub('[^A-Za-z0-9_-]', '-', label)[:40]}-{os.urandom(4).hex()}"
     archive = folder / (name + SUFFIX)
-    tree = scan(anchored)
-    if tree.obstacles and not skip_unreadable:
-        raise SnapshotError("snapshot_blocked", obstacles=tree.obstacles)
-    needed = tree.bytes + tree.bytes // 1000 + ROOM_PER_ENTRY * (len(tree.entries) + 32)
-    meter = Meter(progress, 2 * tree.bytes)
-    with writing(needed), _scratch(folder, name, needed) as scratch:
-        partial, steps = _private_file(scratch / "archive"), _private_file(scratch / "steps")
-        with partial.open("r+b") as file, workers() as pool:
-            stream = BlockWriter(file, pool)
-            packer = Packer(stream, scratch, meter, live=live)
-            packer.pack(tree.entries)
-            skipped = list(dict.fromkeys([*tree.obstacles, *packer.skipped]))
-            if not skip_unreadable and (unreadable := [o for o in skipped if o.why == "unreadable"]):
-                raise SnapshotError("snapshot_blocked", obstacles=unreadable)
-            head = Head(
-                name, label, created.isoformat(), anchored, skipped,
-                tree.files, tree.bytes, stream.position, stream.finish(),
-            )  # fmt: skip
-            write_index(file, head, tree.entries.values())
-            file.flush()
-            synced = pool.submit(_sync, partial)
+    with workers.crew(len(list(islice(walk(anchored, []), workers.MANY_NAMES)))) as crew:
+        tree = scan(anchored)
+        if tree.obstacles and not skip_unreadable:
+            raise SnapshotError("snapshot_blocked", obstacles=tree.obstacles)
+        needed = _room_for(tree)
+        meter = Meter(progress, 2 * tree.bytes)
+        with writing(needed), _scratch(folder, name, needed) as scratch, workers.threads() as pool:
+            partial = _private_file(scratch / "archive")
+            with partial.open("r+b") as file:
+                stream = BlockWriter(file, pool)
+                packer = Packer(stream, scratch, meter, live=live)
+                packer.pack(tree.entries, crew)
+                skipped = list(dict.fromkeys([*tree.obstacles, *packer.skipped]))
+                if not skip_unreadable and (unreadable := [o for o in skipped if o.why == "unreadable"]):
+                    raise SnapshotError("snapshot_blocked", obstacles=unreadable)
+                head = Head(
+                    name, label, created.isoformat(), anchored, skipped, tree.files, tree.bytes, stream.finish()
+                )
+                synced = pool.submit(_sync, partial)
+                write_index(file, head, tree.entries.values())
             del tree  # the index is about to be read again
             snapshot = read_index(partial)
-            read_all(snapshot, meter)
+            read_all(snapshot, crew, meter)
             synced.result()
-        # A later WAL left beside a restored database would be replayed into it.
-        moves = "\n".join(f"aside {shlex.quote(path)}" for path in outermost([*anchored, *packer.sidecars]))
-        text = STEPS.format(archive=shlex.quote(str(archive)), moves=moves, index=member_name(name))
-        steps.write_bytes(os.fsencode(text))
-        _sync(steps)
-        publish(steps, instructions_for(archive))
-        publish(partial, archive)
-        _sync(folder)
+            # A later WAL left beside a restored database would be replayed into it.
+            _publish(partial, archive, in_the_way=[*anchored, *packer.sidecars])
     return replace(snapshot, archive=archive)
+
+
+def _room_for(tree: Tree) -> int:
+    whole = tree.bytes + tree.bytes // 1000 + ROOM_PER_ENTRY * (len(tree.entries) + 32)
+    return whole + min(max(0, whole - PART_BYTES), SLOTS * PART_BYTES)
+
+
+def _publish(partial: Path, archive: Path, *, in_the_way: list[str]) -> None:
+    moves = "\n".join(f"aside {shlex.quote(path)}" for path in outermost(in_the_way))
+    index = member_name(archive.name.removesuffix(SUFFIX))
+    steps = _private_file(partial.with_name("steps"))
+    steps.write_bytes(os.fsencode(STEPS.format(archive=shlex.quote(str(archive)), moves=moves, index=index)))
+    for finished, path in ((steps, instructions_for(archive)), (partial, archive)):
+        _sync(finished)
+        publish(finished, path)
+    _sync(archive.parent)
 
 
 def _safe_folder(folder: Path, boundary: list[str | Path]) -> Path:
@@ -178,8 +190,7 @@ def list_archives(folder: Path) -> list[Summary]:
 def _summary(archive: Path) -> Summary:
     status = archive.stat()
     try:
-        with open_archive(archive) as file:
-            head, _ = read_head(file)
+        head = read_head(archive)
     except SnapshotError as error:
         return Summary(archive, "", datetime.fromtimestamp(status.st_mtime, UTC), 0, 0, (), status.st_size, error.code)
     created = datetime.fromisoformat(head.created)

@@ -18,6 +18,11 @@ def padding(size: int) -> bytes:
     return bytes(-size % RECORD)
 
 
+def length(entry: Entry) -> int:
+    """Of the whole member."""
+    return len(header(entry)) + entry.stored_bytes + -entry.stored_bytes % RECORD
+
+
 def header(entry: Entry) -> bytes:
     """What precedes the entry's contents. Tar has no way to hold a socket."""
     if entry.kind == "socket":

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from runbook_lib.errors import RunbookError
+from runbook_lib.snapshot import parts, reader, workers
 
 NOBODY = 65534
 
@@ -34,6 +35,13 @@ def picture(root, *, seconds=False):
 
     visit(Path(root))
     return seen
+
+
+def share_out(patch, *, processes):
+    """Have a small tree split among workers as a large one is."""
+    patch.setattr(workers, "MANY_NAMES", 0 if processes else 10**6)
+    for module in (parts, reader):
+        patch.setattr(module, "PART_BYTES", 3 * parts.NAME_BYTES)
 
 
 def under(destination, path):

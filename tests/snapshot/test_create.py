@@ -161,14 +161,13 @@ def test_an_archive_that_reads_back_wrong_is_never_published(source, backups, mo
 
 
 @pytest.mark.parametrize("size", [0, 5, 5 * BLOCK, None], ids=["emptied", "shrunk", "grown", "removed"])
-@pytest.mark.parametrize("name", ["b-being-read", "c-not-yet-read"])
-def test_a_changing_file_fails_a_snapshot_unless_it_is_live(tmp_path, backups, name, size):
+def test_a_file_that_changes_as_it_is_read_fails_a_snapshot_unless_it_is_live(tmp_path, backups, size):
     root = tmp_path / "root"
     root.mkdir()
-    path = root / name
+    path = root / "being-read"
 
     def take(live):
-        for each in ("b-being-read", "c-not-yet-read", "d-after"):
+        for each in ("being-read", "next"):
             (root / each).write_bytes(os.urandom(3 * BLOCK))
         change = path.unlink if size is None else lambda: os.truncate(path, size)
         return snapshot.create([root], backups, label="x", live=live, progress=once(change))

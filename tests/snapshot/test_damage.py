@@ -8,7 +8,7 @@ import pytest
 
 from runbook_lib import snapshot
 from runbook_lib.snapshot import Entry, index, tar
-from runbook_lib.snapshot.blocks import BlockWriter, workers
+from runbook_lib.snapshot.blocks import BlockWriter
 from tests.snapshot.support import picture, refused
 
 
@@ -20,12 +20,12 @@ def file(path, content=b"text", **fields):
 def forge(archive, members, edit=lambda rows: rows):
     """An archive whose checksums all hold, so that only the comparison with its index can object."""
     rows = []
-    with archive.open("w+b") as out, workers() as pool:
-        stream = BlockWriter(out, pool)
+    with archive.open("w+b") as out:
+        stream = BlockWriter(out)
         for entry in members:
             rows.append(entry._replace(offset=stream.position))
             stream.write(tar.header(entry) + (b"text" + tar.padding(4) if entry.stored_bytes else b""))
-        head = index.Head("n", "forged", "2026-01-01T00:00:00+00:00", [], [], 0, 0, stream.position, stream.finish())
+        head = index.Head("n", "forged", "2026-01-01T00:00:00+00:00", [], [], 0, 0, stream.finish())
         index.write_index(out, head, edit(rows))
     return archive
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from runbook_lib import snapshot
 from runbook_lib.snapshot import Entry, tar
 from runbook_lib.snapshot.blocks import BLOCK
-from tests.snapshot.support import fresh_folder, picture, refused, under
+from tests.snapshot.support import fresh_folder, picture, refused, share_out, under
 
 TARS = [program for program in ("tar", "bsdtar") if shutil.which(program)]
 ODD_NAMES = [b"a\nb", b"back\\slash", b"-rf", b"it's $HOME", b"x" * 255, b"draft.tmp", b"],[", "é😀".encode()]
@@ -56,10 +56,12 @@ def build(root, plan):
 
 @pytest.mark.slow
 @settings(max_examples=40)
-@given(trees, st.booleans())
-def test_any_tree_comes_back_by_restore_by_tar_and_by_put_back(plan, live):
+@given(trees, st.booleans(), st.sampled_from([None, "threads", "processes"]))
+def test_any_tree_comes_back_by_restore_by_tar_and_by_put_back(plan, live, crew):
     with fresh_folder() as top, pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "sync", lambda: None)
+        if crew:
+            share_out(patch, processes=crew == "processes")
         root = top / "root"
         build(root, plan)
         before, in_seconds = picture(root), picture(root, seconds=True)

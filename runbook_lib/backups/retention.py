@@ -10,7 +10,7 @@ from typing import NamedTuple
 from runbook_lib.incident.assessment import OVERTAKEN, assess
 from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store, incident_ids, now, readable_records
-from runbook_lib.openclaw.whole import WHOLE_INSTALL
+from runbook_lib.openclaw.snapshot_paths import WHOLE_INSTALL
 from runbook_lib.places import runbook_home
 from runbook_lib.rules.vocabulary import ACTIONS, RESOLVED
 from runbook_lib.snapshot import Summary, list_archives

@@ -27,7 +27,7 @@ def create(backup_dir: BackupDir = None, profile: Profile = None, as_json: JsonF
     from runbook_lib import snapshot
     from runbook_lib.openclaw.gateway import writers
     from runbook_lib.openclaw.install import require_install
-    from runbook_lib.openclaw.whole import WHOLE_INSTALL, whole_install
+    from runbook_lib.openclaw.snapshot_paths import WHOLE_INSTALL, whole_install
     from runbook_lib.places import snapshot_folder
     from runbook_lib.progress import progress_bar
 

@@ -11,7 +11,7 @@ from runbook_lib.incident.digest import config_digest
 from runbook_lib.incident.record import Diagnosis, SavedSnapshot
 from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.openclaw.install import locate
-from runbook_lib.openclaw.rewritable import rewritable_paths
+from runbook_lib.openclaw.snapshot_paths import rewritable_paths
 from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.choice import choose, heeding

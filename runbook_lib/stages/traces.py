@@ -18,7 +18,7 @@ from runbook_lib.incident.record import Change, Stamp
 from runbook_lib.openclaw.config import children
 from runbook_lib.openclaw.gateway import writers
 from runbook_lib.openclaw.install import Install
-from runbook_lib.openclaw.rewritable import rewritable_paths
+from runbook_lib.openclaw.snapshot_paths import rewritable_paths
 from runbook_lib.rules.targets import owners
 from runbook_lib.snapshot.database import SIDECARS
 

@@ -1,17 +1,30 @@
-"""What OpenClaw may rewrite by itself, whatever it is asked: the contents of the opening snapshot."""
+"""What goes into a snapshot of a whole install, and into the small one that opens an incident."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from runbook_lib.links import route
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import NOTES_FOLDER, memory_files
+from runbook_lib.openclaw.reset import config_layer
 
+WHOLE_INSTALL = "whole"  # the label of such a snapshot
 # Large parts of the state folder that no migration touches. Anything not named here is taken.
 _BULKY = ("backups", "browser", "cache", "dev", "extensions", "git", "media", "npm", "sandboxes", "tmp", "tools")
 
 
+def whole_install(install: Install) -> list[str]:
+    """Everything that makes it up, links followed."""
+    paths = [*install.roots, *config_layer(install), install.database, install.state / "agents"]
+    for agent in install.agents:
+        linked = [path for path in memory_files(agent.workspace) if path.is_symlink()]
+        paths += [agent.database, agent.sessions, agent.workspace / NOTES_FOLDER, *linked]
+    return list(dict.fromkeys(step for path in paths for step in route(path)))
+
+
 def rewritable_paths(install: Install) -> list[Path]:
+    """What OpenClaw may rewrite by itself, whatever it is asked."""
     state = install.state.resolve()
     skipped = {*(state / name for name in _BULKY), *(path.resolve() for path in install.workspaces)}
     agent_folders = [agent.directory.resolve() for agent in install.agents]

@@ -61,7 +61,7 @@ class Sandbox:
         self.workspaces = dict(list(places.items())[: marker["agents"]])
         # Not under root: kernels put sockets here, and a socket's path is limited to about 100 bytes.
         self.temp = Path("/tmp", self.profile).resolve()
-        self.env = clean_environment(self.home, self.temp, root / "bin", Path(sys.executable).parent) | {
+        self.env = clean_environment(self.home, self.temp, root / "programs", Path(sys.executable).parent) | {
             "RUNBOOK_HOME": str(root / "runbook"),
             "RUNBOOK_REPORTS": str(root / "reports"),
             "RUNBOOK_PROFILE": self.profile,
@@ -140,13 +140,13 @@ class Sandbox:
 
     @classmethod
     def _mark(cls, toolchain: Toolchain, root: Path, agents: int) -> Self:
-        for folder in ("cwd", "bin"):
+        for folder in ("cwd", "programs"):
             (root / folder).mkdir(parents=True)
         # Links, since the folder of either program may hold another version of the other.
-        (root / "bin/openclaw").symlink_to(toolchain.openclaw)
-        (root / "bin/node").symlink_to(toolchain.node)
-        (root / "bin/systemctl").touch(mode=0o700)
-        (root / "bin/systemctl").write_text(_SYSTEMCTL)
+        (root / "programs/openclaw").symlink_to(toolchain.openclaw)
+        (root / "programs/node").symlink_to(toolchain.node)
+        (root / "programs/systemctl").touch(mode=0o700)
+        (root / "programs/systemctl").write_text(_SYSTEMCTL)
         model_port, gateway_port = _free_ports(2)
         marker = {
             "root": str(root),

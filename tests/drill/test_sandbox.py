@@ -60,7 +60,7 @@ def test_a_reset_asks_the_sandboxs_own_systemctl_and_stops_nothing(make_sandbox)
     sandbox = make_sandbox(TESTED[-1])
     (units := sandbox.home / ".config/systemd/user").mkdir(parents=True)
     (units / f"openclaw-gateway-{sandbox.profile}.service").touch()
-    systemctl, orders = sandbox.root / "bin/systemctl", sandbox.root / "orders"
+    systemctl, orders = sandbox.root / "programs/systemctl", sandbox.root / "orders"
     systemctl.write_text(systemctl.read_text().replace("\n", f'\necho "$@" >>{orders}\n', 1))
     assert sandbox.openclaw("reset", "--scope", "full", "--yes", "--non-interactive").returncode == 0
     assert "is-enabled" in orders.read_text() and "stop" not in orders.read_text()

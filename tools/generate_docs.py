@@ -1,11 +1,10 @@
 """Rewrites the parts of the manual that come from the code: `make docs`. A test keeps them current."""
 
+import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-
-import typer.main
 
 from runbook_lib.cli import app
 from runbook_lib.drill.scenarios import SCENARIOS
@@ -67,7 +66,7 @@ def _drills() -> str:
 
 
 def _commands() -> str:
-    return "\n".join(_describe(typer.main.get_command(app), "runbook"))
+    return "\n".join(_describe(app, "runbook"))
 
 
 def _describe(command: Any, name: str) -> Iterator[str]:
@@ -79,13 +78,13 @@ def _describe(command: Any, name: str) -> Iterator[str]:
     options = [
         (
             _code(" ".join(filter(None, (p.opts[0], p.metavar)))),
-            p.help + (f" Default: {p.default}." if p.default else ""),
+            p.help + (f" Default: {p.default}." if p.show_default else ""),
         )
         for p in command.params
         if p.param_type_name == "option" and p.opts != ["--json"]
     ]
     table = "\n" + _table(["Option", "Meaning"], options) if options else ""
-    yield f"### `{' '.join([name, *arguments])}`\n\n{command.help}\n{table}"
+    yield f"### `{' '.join([name, *arguments])}`\n\n{inspect.cleandoc(command.help)}\n{table}"
 
 
 _PARTS: dict[str, Callable[[], str]] = {

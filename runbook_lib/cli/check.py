@@ -2,13 +2,14 @@
 
 import os
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from runbook_lib.cli.common import AgentId, Fact, JsonFlag, Profile, WrongFact, emit
+from runbook_lib.cli.common import agent_option, emit, fact_option, json_flag, profile_option, wrong_fact_option
 from runbook_lib.errors import GateClosed
 from runbook_lib.views.markup import printable
 
@@ -22,15 +23,20 @@ _PLACES_SHOWN = 3
 _COLOURS = {"Fault": "red", "Suspicion": "yellow", "Notice": "cyan"}
 
 
+@click.command()
+@fact_option
+@wrong_fact_option
+@agent_option
+@profile_option
+@click.option("--removed-on-purpose", is_flag=True, help="The notes or settings that are gone were meant to go.")
+@json_flag
 def check(
-    fact: Fact = None,
-    wrong_fact: WrongFact = None,
-    agent: AgentId = None,
-    profile: Profile = None,
-    removed_on_purpose: Annotated[
-        bool, typer.Option("--removed-on-purpose", help="The notes or settings that are gone were meant to go.")
-    ] = False,
-    json: JsonFlag = False,
+    fact: str | None,
+    wrong_fact: str | None,
+    agent: str | None,
+    profile: str | None,
+    removed_on_purpose: bool,
+    as_json: bool,
 ) -> None:
     """Diagnose every agent from files alone. It starts no OpenClaw and changes nothing.
 
@@ -48,7 +54,7 @@ def check(
         install, agent=agent, fact=fact, wrong_fact=wrong_fact, removed_on_purpose=removed_on_purpose
     )
     choice, fault = choose(findings), first_failing(findings)
-    if json:
+    if as_json:
         emit({"layer": choice.layer, "action": choice.action, "findings": [dict(finding) for finding in findings]})
     else:
         agents = ", ".join(each.id for each in install.agents)
@@ -59,9 +65,9 @@ def check(
             *map(_finding, findings),
             _verdict(choice, fault, has_options=bool(fact or wrong_fact or profile or removed_on_purpose)),
         ]
-        typer.echo("\n\n".join("\n".join(block) for block in blocks))
+        click.echo("\n\n".join("\n".join(block) for block in blocks))
     if fault:
-        raise typer.Exit(GateClosed.exit_code)
+        sys.exit(GateClosed.exit_code)
 
 
 def _wrapped(text: str) -> list[str]:
@@ -72,7 +78,7 @@ def _wrapped(text: str) -> list[str]:
 def _finding(finding: "Finding") -> Iterator[str]:
     kind = "Notice" if finding.severity == "notice" else "Fault" if finding.certain else "Suspicion"
     about = [f"layer {finding.layer}", *([f"agent {finding.agent}"] if finding.agent else [])]
-    yield f"{typer.style(kind, fg=_COLOURS[kind], bold=True)} {finding.code} ({', '.join(about)})"
+    yield f"{click.style(kind, fg=_COLOURS[kind], bold=True)} {finding.code} ({', '.join(about)})"
     yield from _wrapped(finding.text)
     yield from (f"    {line}" for line in printable(finding.detail).splitlines())
     yield from _wrapped(f"Next: {finding.next}")
@@ -96,25 +102,25 @@ def _trail(trail: "Trail", *, wanted: bool) -> Iterator[str]:
         ("Chats", said, "" if chats else "cannot be read", False),
     ]
     broken = next((step for step, places, _, needed in steps if wanted and needed and not places), None)
-    yield typer.style(f"The trail of the {'fact' if wanted else 'wrong fact'} (agent {memory.agent.id})", bold=True)
+    yield click.style(f"The trail of the {'fact' if wanted else 'wrong fact'} (agent {memory.agent.id})", bold=True)
     for step, places, why, _ in steps:
         more = [f"and {len(places) - _PLACES_SHOWN} more"] if len(places) > _PLACES_SHOWN else []
         where = printable(", ".join(places[:_PLACES_SHOWN] + more)) or why
-        mark = typer.style("  <- the trail breaks here", fg="red") if step == broken else ""
+        mark = click.style("  <- the trail breaks here", fg="red") if step == broken else ""
         yield f"  {step:<9} {'yes' if places else '?' if why == 'cannot be read' else 'no':<4}{where}".rstrip() + mark
 
 
 def _verdict(choice: "Choice", fault: "FindingReceipt | None", *, has_options: bool) -> Iterator[str]:
     if not fault:
-        yield typer.style("No fault found.", fg="green", bold=True) + " Layer: none."
+        yield click.style("No fault found.", fg="green", bold=True) + " Layer: none."
         if not has_options:
             yield 'If it forgot something, trace a few words of it: runbook check --fact "..."'
             yield "If one chat has drifted, files cannot show that: runbook run --symptom drifted"
     elif not choice.layer:
-        yield typer.style("Uncertain: the evidence fits no layer.", fg="yellow", bold=True)
+        yield click.style("Uncertain: the evidence fits no layer.", fg="yellow", bold=True)
         yield f"To settle it: {fault.next}"
     else:
-        yield typer.style(f"First failing layer: {choice.layer}.", fg="red", bold=True)
+        yield click.style(f"First failing layer: {choice.layer}.", fg="red", bold=True)
         if choice.action:
             command = "runbook run, with the same options" if has_options else "runbook run"
             yield f"The narrowest action is {choice.action}. To start it: {command}"

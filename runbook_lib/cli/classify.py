@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from runbook_lib.cli.common import JsonFlag, emit
+from runbook_lib.cli.common import emit, json_flag
 from runbook_lib.errors import UsageError
 from runbook_lib.rules.gate import Evidence, Verdict, judge
 from runbook_lib.views.markup import printable
@@ -16,10 +16,10 @@ _OWN_COLUMNS_SHOWN = 3
 _CELL_WIDTH = 48
 
 
-def classify(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSON, YAML or CSV; - is standard input.")],
-    json: JsonFlag = False,
-) -> None:
+@click.command()
+@click.argument("file", type=Path, metavar="FILE", help="JSON, YAML or CSV; - is standard input.")
+@json_flag
+def classify(file: Path, as_json: bool) -> None:
     """Give the gate's state for each record of evidence in a file.
 
     A missing or empty flag is false. Other columns pass through; one named state, reasons or next that
@@ -35,7 +35,7 @@ def classify(
             "unreadable_file", "The evidence file cannot be read.", "Check its path.", detail=str(error)
         ) from error
     judged = [(record, judge(evidence_of(record))) for record in records]
-    if json:
+    if as_json:
         emit([_with_verdict(record, verdict) for record, verdict in judged])
     else:
         print("\n".join(_table(judged)))

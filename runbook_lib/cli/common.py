@@ -3,22 +3,23 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from runbook_lib.views.markup import printable
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON value; progress goes to stderr.")]
-IncidentId = Annotated[str, typer.Argument(metavar="ID", help="The incident, as `runbook status` lists it.")]
-Profile = Annotated[str | None, typer.Option(envvar="RUNBOOK_PROFILE", help="OpenClaw's --profile.")]
-Program = Annotated[
-    str | None, typer.Option("--openclaw", envvar="RUNBOOK_OPENCLAW", help="The OpenClaw CLI, if not on PATH.")
-]
-BackupDir = Annotated[Path | None, typer.Option(envvar="RUNBOOK_BACKUP_DIR", help="A private folder for snapshots.")]
-AgentId = Annotated[str | None, typer.Option(help="The agent that the complaint is about.")]
-Fact = Annotated[str | None, typer.Option(help="A phrase that the agent should know. It is traced, never shared.")]
-WrongFact = Annotated[str | None, typer.Option(help="A phrase that the agent should no longer know.")]
+# Options that we do not know, such as --no-browser or --port, go to JupyterLab.
+PASSES_ON_OPTIONS = {"ignore_unknown_options": True}
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON value; progress goes to stderr.")
+incident_argument = click.argument("incident", metavar="ID", help="The incident, as `runbook status` lists it.")
+profile_option = click.option("--profile", envvar="RUNBOOK_PROFILE", help="OpenClaw's --profile.")
+program_option = click.option("--openclaw", envvar="RUNBOOK_OPENCLAW", help="The OpenClaw CLI, if not on PATH.")
+backup_dir_option = click.option(
+    "--backup-dir", type=Path, envvar="RUNBOOK_BACKUP_DIR", help="A private folder for snapshots."
+)
+agent_option = click.option("--agent", help="The agent that the complaint is about.")
+fact_option = click.option("--fact", help="A phrase that the agent should know. It is traced, never shared.")
+wrong_fact_option = click.option("--wrong-fact", help="A phrase that the agent should no longer know.")
 
 
 def emit(value: object) -> None:

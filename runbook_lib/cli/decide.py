@@ -1,22 +1,22 @@
 """`approve`, `reject` and `status`: they read or write the record, and never touch the install."""
 
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from runbook_lib.cli.common import IncidentId, JsonFlag, emit
+from runbook_lib.cli.common import emit, incident_argument, json_flag
 from runbook_lib.errors import RunbookError
 
 _COLUMNS = "{:<26}{:<23}{:<13}{:<23}{}"
 
 
-def approve(
-    incident: IncidentId,
-    by: Annotated[str, typer.Option(metavar="NAME", help="Who approves. The report shows it.")],
-    confirm: Annotated[str, typer.Option(metavar="ACTION", help="The plan's action, typed out.")],
-    minutes: Annotated[float, typer.Option(help="How long the approval lasts.")] = 60,
-    as_json: JsonFlag = False,
-) -> None:
+@click.command()
+@incident_argument
+@click.option("--by", required=True, metavar="NAME", help="Who approves. The report shows it.")
+@click.option("--confirm", required=True, metavar="ACTION", help="The plan's action, typed out.")
+@click.option("--minutes", type=float, default=60, show_default=True, help="How long the approval lasts.")
+@json_flag
+def approve(incident: str, by: str, confirm: str, minutes: float, as_json: bool) -> None:
     """Record an approval of the plan. `resume` then acts on it."""
     from runbook_lib.cli.terminal import show
     from runbook_lib.incident import approval
@@ -27,11 +27,11 @@ def approve(
     show(store, as_json=as_json, plan_was_shown=True)
 
 
-def reject(
-    incident: IncidentId,
-    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who rejects. The report shows it.")] = None,
-    as_json: JsonFlag = False,
-) -> None:
+@click.command()
+@incident_argument
+@click.option("--by", metavar="NAME", help="Who rejects. The report shows it.")
+@json_flag
+def reject(incident: str, by: str | None, as_json: bool) -> None:
     """Reject the plan, or revoke its approval."""
     from runbook_lib.cli.terminal import show
     from runbook_lib.incident import approval
@@ -42,10 +42,10 @@ def reject(
     show(store, as_json=as_json, plan_was_shown=True)
 
 
-def status(
-    incident: Annotated[str | None, typer.Argument(metavar="[ID]", help="Without it, every incident.")] = None,
-    as_json: JsonFlag = False,
-) -> None:
+@click.command()
+@click.argument("incident", required=False, metavar="[ID]", help="Without it, every incident.")
+@json_flag
+def status(incident: str | None, as_json: bool) -> None:
     """Show where an incident stands, or list them all."""
     from runbook_lib.cli.terminal import show, summary
     from runbook_lib.incident.store import Store, incident_ids

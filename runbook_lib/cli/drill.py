@@ -4,40 +4,40 @@ import os
 import secrets
 import shlex
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from runbook_lib.cli.common import JsonFlag, emit, say
+from runbook_lib.cli.common import PASSES_ON_OPTIONS, emit, json_flag, say
 from runbook_lib.errors import RunbookError
 
 if TYPE_CHECKING:
     from runbook_lib.drill.sandbox import Sandbox
 
-Release = Annotated[
-    str | None, typer.Option(metavar="VERSION", help="The OpenClaw release; by default yours, or the newest tested.")
-]
+release_option = click.option(
+    "--release", metavar="VERSION", help="The OpenClaw release; by default yours, or the newest tested."
+)
 
 
+@click.command(context_settings=PASSES_ON_OPTIONS)
+@click.argument("arguments", nargs=-1, metavar="[SCENARIO] [LAB OPTIONS]", help="By default a full reset.")
+@click.option("--list", "list_them", is_flag=True, help="Name the scenarios.")
+@click.option("--lab", is_flag=True, help="Work the incident yourself, in JupyterLab.")
+@release_option
+@click.option("--keep", is_flag=True, help="Leave the sandbox on disk afterwards.")
+@click.option("--clean", is_flag=True, help="Remove the sandboxes that were left.")
+@json_flag
 def drill(
-    arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[SCENARIO] [LAB OPTIONS]", help="By default a full reset.")
-    ] = None,
-    list_them: Annotated[bool, typer.Option("--list", help="Name the scenarios.")] = False,
-    lab: Annotated[bool, typer.Option("--lab", help="Work the incident yourself, in JupyterLab.")] = False,
-    release: Release = None,
-    keep: Annotated[bool, typer.Option("--keep", help="Leave the sandbox on disk afterwards.")] = False,
-    clean: Annotated[bool, typer.Option("--clean", help="Remove the sandboxes that were left.")] = False,
-    as_json: JsonFlag = False,
+    arguments: tuple[str, ...], list_them: bool, lab: bool, release: str | None, keep: bool, clean: bool, as_json: bool
 ) -> None:
     """Damage a throwaway OpenClaw and run an incident on it. Your own install is not touched."""
     from runbook_lib.drill.scenarios import DEFAULT, SCENARIOS
     from runbook_lib.incident.request import one_of
 
-    options = list(arguments or ())
+    options = list(arguments)
     name = one_of("scenario", options.pop(0), SCENARIOS) if options and not options[0].startswith("-") else DEFAULT
     if options and not lab:
-        raise typer.BadParameter(f"No such option: {options[0]}")
+        raise click.UsageError(f"No such option: {options[0]}")
     if list_them and as_json:
         emit([{"scenario": name, "state": one.expected, "story": one.story} for name, one in SCENARIOS.items()])
     elif list_them:

@@ -1,24 +1,19 @@
 """`lab`: the stages in JupyterLab."""
 
 import os
-from typing import Annotated
+import sys
 
-import typer
+import click
 
-from runbook_lib.cli.common import Profile, Program, say
-
-# Options that we do not know, such as --no-browser or --port, go to JupyterLab.
-PASSES_ON_OPTIONS = {"allow_extra_args": True, "ignore_unknown_options": True}
+from runbook_lib.cli.common import PASSES_ON_OPTIONS, profile_option, program_option, say
 
 
-def lab(
-    arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[ID] [LAB OPTIONS]", help="For example --no-browser --port=8890.")
-    ] = None,
-    profile: Profile = None,
-    openclaw: Program = None,
-) -> None:
-    """Open working copies of the stages in JupyterLab, for a new incident or an open one."""
+@click.command(context_settings=PASSES_ON_OPTIONS)
+@click.argument("arguments", nargs=-1, metavar="[ID] [LAB OPTIONS]", help="For example --no-browser --port=8890.")
+@profile_option
+@program_option
+def lab(arguments: tuple[str, ...], profile: str | None, openclaw: str | None) -> None:
+    """Open the stages in JupyterLab. They are working copies, for a new incident or an open one."""
     from runbook_lib.incident.case import Case, reports_root
     from runbook_lib.openclaw.cli import find_program
     from runbook_lib.openclaw.install import locate
@@ -26,7 +21,7 @@ def lab(
     from runbook_lib.runner.copies import lay_out_stages
     from runbook_lib.runner.lab import open_lab
 
-    options = list(arguments or ())
+    options = list(arguments)
     case = Case(options.pop(0)) if options and not options[0].startswith("-") else None
     # Kernels start in the folder of working copies, so relative places are settled here.
     install = locate(os.environ, profile)
@@ -37,4 +32,4 @@ def lab(
     os.environ["RUNBOOK_HOME"] = str(folder.parent.parent)
     say(f"Working copies: {folder}")
     first = (next_stage(case) or POSTMORTEM) if case else "01_diagnose"
-    raise typer.Exit(open_lab(folder, f"{first}.ipynb", options))
+    sys.exit(open_lab(folder, f"{first}.ipynb", options))

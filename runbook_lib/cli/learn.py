@@ -1,31 +1,29 @@
 """`learn`: the lessons, and the blind drill that ends them."""
 
 import secrets
-from typing import Annotated
+import sys
 
-import typer
+import click
 
-from runbook_lib.cli.common import say
-from runbook_lib.cli.drill import Release, new_sandbox
+from runbook_lib.cli.common import PASSES_ON_OPTIONS, say
+from runbook_lib.cli.drill import new_sandbox, release_option
 from runbook_lib.errors import UsageError
 
 
-def learn(
-    arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[LAB OPTIONS]", help="For example --no-browser --port=8890.")
-    ] = None,
-    blind: Annotated[bool, typer.Option("--blind", help="The final exercise: mend an unknown fault.")] = False,
-    seed: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Chooses the fault, or takes up the drill that was left.")
-    ] = None,
-    release: Release = None,
-) -> None:
+@click.command(context_settings=PASSES_ON_OPTIONS)
+@click.argument("arguments", nargs=-1, metavar="[LAB OPTIONS]", help="For example --no-browser --port=8890.")
+@click.option("--blind", is_flag=True, help="The final exercise: mend an unknown fault.")
+@click.option(
+    "--seed", type=click.IntRange(0), metavar="N", help="Chooses the fault, or takes up the drill that was left."
+)
+@release_option
+def learn(arguments: tuple[str, ...], blind: bool, seed: int | None, release: str | None) -> None:
     """Open six short lessons in JupyterLab. They need no OpenClaw, and do not touch yours."""
-    options = list(arguments or ())
+    options = list(arguments)
     if options and not options[0].startswith("-"):
-        raise typer.BadParameter(f"Unexpected argument: {options[0]}")
+        raise click.UsageError(f"Unexpected argument: {options[0]}")
     if blind:
-        raise typer.Exit(_blind_drill(secrets.randbelow(10_000) if seed is None else seed, release, options))
+        sys.exit(_blind_drill(secrets.randbelow(10_000) if seed is None else seed, release, options))
     if seed is not None or release:
         raise UsageError("bad_usage", "--seed and --release belong to the blind drill.", "Add --blind.")
 
@@ -34,7 +32,7 @@ def learn(
 
     folder = lay_out_lessons()
     say(f"Working copies: {folder}\nDelete one to get it back as new. To leave, choose File > Shut Down.")
-    raise typer.Exit(open_lab(folder, lessons()[0].name, options))
+    sys.exit(open_lab(folder, lessons()[0].name, options))
 
 
 def _blind_drill(seed: int, release: str | None, options: list[str]) -> int:

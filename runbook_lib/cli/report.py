@@ -1,36 +1,34 @@
 """`runbook report`: one incident's post-mortem, or a check of someone else's receipts."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from runbook_lib.cli.common import JsonFlag, emit
+from runbook_lib.cli.common import emit, json_flag
 from runbook_lib.errors import UsageError
 from runbook_lib.views.markup import printable
 
 
-def report(
-    incident: Annotated[str | None, typer.Argument(metavar="[ID]", help="The incident to write about.")] = None,
-    check: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Replay the gate over a report folder. Writes nothing.")
-    ] = None,
-    json: JsonFlag = False,
-) -> None:
+@click.command()
+@click.argument("incident", required=False, metavar="[ID]", help="The incident to write about.")
+@click.option("--check", type=Path, metavar="DIR", help="Replay the gate over a report folder. Writes nothing.")
+@json_flag
+def report(incident: str | None, check: Path | None, as_json: bool) -> None:
     """Write an incident's post-mortem, or check a folder of receipts.
 
     With --check the exit code is 0 if the stated result follows, 3 if it does not, 1 if a receipt is damaged,
     and 2 if there is no such folder.
     """
     if incident is not None and check is None:
-        _write(incident, json)
+        _write(incident, as_json)
     elif check is not None and incident is None:
-        _check(check, json)
+        _check(check, as_json)
     else:
         raise UsageError("bad_usage", "Give either an incident's id or --check DIR.", "`runbook status` lists the ids.")
 
 
-def _write(incident: str, json: bool) -> None:
+def _write(incident: str, as_json: bool) -> None:
     from runbook_lib.incident.store import Store
     from runbook_lib.postmortem import TWIN, write_postmortem
     from runbook_lib.postmortem.notes import NOTES_FILE, read_notes
@@ -39,18 +37,18 @@ def _write(incident: str, json: bool) -> None:
     page = write_postmortem(store)
     read_notes(page.parent)  # whoever asks for the report must hear that the notes are not in it
     state, twin, notes = store.assess().state, page.with_name(TWIN), page.with_name(NOTES_FILE)
-    if json:
+    if as_json:
         emit({"incident": incident, "state": state, "html": page, "markdown": twin, "notes": notes})
     else:
         print(printable(f"{incident}: {state}\n  Page        {page}\n  Markdown    {twin}\n  Your notes  {notes}"))
 
 
-def _check(folder: Path, json: bool) -> None:
+def _check(folder: Path, as_json: bool) -> None:
     from runbook_lib.incident.publish import read_published
     from runbook_lib.postmortem.check import replay
 
     receipts, found, flaws = replay(read_published(folder))
-    if json:
+    if as_json:
         result = {"incident": receipts.incident, "stated": receipts.state, "state": found.state, "follows": not flaws}
         emit(result | {"drill": receipts.drill, "problems": [flaw._asdict() for flaw in flaws]})
     else:
@@ -59,4 +57,4 @@ def _check(folder: Path, json: bool) -> None:
         lines += [f"  - {flaw.text}" for flaw in flaws]
         lines += ["It was a drill, with a scripted model."] if receipts.drill else []
         print(printable("\n".join(lines)))
-    raise typer.Exit(3 if flaws else 0)
+    sys.exit(3 if flaws else 0)

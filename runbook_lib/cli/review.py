@@ -1,30 +1,30 @@
 """`runbook review`: trends over many incidents."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from runbook_lib.cli.common import JsonFlag, emit
+from runbook_lib.cli.common import emit, json_flag
 from runbook_lib.views.markup import printable
 
 
-def review(
-    folders: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="[DIR]...", help="Report folders, or trees of them. Default: where reports go."),
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to write the page and the CSV. Default: where reports go.")
-    ] = None,
-    json: JsonFlag = False,
-) -> None:
+@click.command()
+@click.argument(
+    "folders",
+    nargs=-1,
+    type=Path,
+    metavar="[DIR]...",
+    help="Report folders, or trees of them. Default: where reports go.",
+)
+@click.option("--out", type=Path, metavar="DIR", help="Where to write the page and the CSV. Default: where reports go.")
+@json_flag
+def review(folders: tuple[Path, ...], out: Path | None, as_json: bool) -> None:
     """Show trends over many incidents, as an HTML page and a CSV file."""
     from runbook_lib.review import Review
 
-    found = Review(folders or ())
+    found = Review(folders)
     page, table = found.write(out or "")
-    if json:
+    if as_json:
         emit(found.as_data() | {"html": page, "csv": table})
     else:
         print(printable(f"{found}\nPage  {page}\nCSV   {table}"))

@@ -2,69 +2,77 @@
 
 import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from runbook_lib.cli.common import AgentId, BackupDir, Fact, IncidentId, JsonFlag, Profile, Program, WrongFact, say
+from runbook_lib.cli.common import (
+    agent_option,
+    backup_dir_option,
+    fact_option,
+    incident_argument,
+    json_flag,
+    profile_option,
+    program_option,
+    say,
+    wrong_fact_option,
+)
 from runbook_lib.errors import GateClosed, RunbookError
 from runbook_lib.rules.vocabulary import ACTIONS, KEEPABLE, RESOLVED, SYMPTOMS, Layer
 
 if TYPE_CHECKING:
     from runbook_lib.incident.case import Case
 
-OfficialBackup = Annotated[
-    str | None, typer.Option(metavar="create|none|ARCHIVE", help="Hold OpenClaw's own archive to the same check.")
-]
-AcceptSkips = Annotated[bool, typer.Option("--accept-skips", help="Accept the files that OpenClaw's archive lacks.")]
+_official_backup_option = click.option(
+    "--openclaw-backup", metavar="create|none|ARCHIVE", help="Hold OpenClaw's own archive to the same check."
+)
+_accept_skips_flag = click.option(
+    "--accept-skips", is_flag=True, help="Accept the files that OpenClaw's archive lacks."
+)
 
 
-def run(
-    context: typer.Context,
-    symptom: Annotated[str | None, typer.Option(help=f"What you noticed: {', '.join(SYMPTOMS)}.")] = None,
-    layer: Annotated[str | None, typer.Option(help=f"Assert the failed layer: {', '.join(Layer)}.")] = None,
-    action: Annotated[str | None, typer.Option(help=f"Instead of the narrowest: {', '.join(ACTIONS)}.")] = None,
-    agent: AgentId = None,
-    fact: Fact = None,
-    wrong_fact: WrongFact = None,
-    keep: Annotated[str | None, typer.Option(help=f"Put back after a reset: {','.join(KEEPABLE)}, or none.")] = None,
-    files: Annotated[list[str] | None, typer.Option("--file", help="A memory file to repair. Repeatable.")] = None,
-    source: Annotated[str | None, typer.Option("--from", help="Your own file, or a version on offer.")] = None,
-    settings: Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE for the config. Repeatable.")] = None,
-    set_aside: Annotated[bool, typer.Option("--set-aside", help="Move the broken config or database away.")] = False,
-    removed_on_purpose: Annotated[
-        bool, typer.Option("--removed-on-purpose", help="Notes that are indexed but gone were meant to go.")
-    ] = False,
-    session: Annotated[str | None, typer.Option(help="The key of the chat to start anew.")] = None,
-    decisions: Annotated[
-        list[str] | None, typer.Option("--save", help="A decision to save before a new session. Repeatable.")
-    ] = None,
-    canary: Annotated[str | None, typer.Option(help="A phrase in memory, to search for instead of our token.")] = None,
-    outcome_check: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="Judge the outcome by this instead of a model turn.")
-    ] = None,
-    backup_dir: BackupDir = None,
-    openclaw_backup: OfficialBackup = None,
-    accept_skips: AcceptSkips = False,
-    profile: Profile = None,
-    openclaw: Program = None,
-    as_json: JsonFlag = False,
-) -> None:
+@click.command()
+@click.option("--symptom", help=f"What you noticed: {', '.join(SYMPTOMS)}.")
+@click.option("--layer", help=f"Assert the failed layer: {', '.join(Layer)}.")
+@click.option("--action", help=f"Instead of the narrowest: {', '.join(ACTIONS)}.")
+@agent_option
+@fact_option
+@wrong_fact_option
+@click.option("--keep", help=f"Put back after a reset: {','.join(KEEPABLE)}, or none.")
+@click.option("--file", "files", multiple=True, help="A memory file to repair. Repeatable.")
+@click.option("--from", "source", help="Your own file, or a version on offer.")
+@click.option("--set", "settings", multiple=True, help="KEY=VALUE for the config. Repeatable.")
+@click.option("--set-aside", is_flag=True, help="Move the broken config or database away.")
+@click.option("--removed-on-purpose", is_flag=True, help="Notes that are indexed but gone were meant to go.")
+@click.option("--session", help="The key of the chat to start anew.")
+@click.option("--save", "decisions", multiple=True, help="A decision to save before a new session. Repeatable.")
+@click.option("--canary", help="A phrase in memory, to search for instead of our token.")
+@click.option("--outcome-check", metavar="COMMAND", help="Judge the outcome by this instead of a model turn.")
+@backup_dir_option
+@_official_backup_option
+@_accept_skips_flag
+@profile_option
+@program_option
+@json_flag
+def run(as_json: bool, **options: object) -> None:
     """Open an incident and run its stages until the gate closes."""
     from runbook_lib.incident.case import Case
-    from runbook_lib.incident.request import Request, parse_request
+    from runbook_lib.incident.request import parse_request
 
-    case = Case.open(parse_request(**{name: context.params[name] for name in Request.model_fields}))
+    case = Case.open(parse_request(**options))
     say(f"Incident {case.id}")
     _go_on(case, as_json=as_json)
 
 
+@click.command()
+@incident_argument
+@backup_dir_option
+@_official_backup_option
+@_accept_skips_flag
+@json_flag
 def resume(
-    incident: IncidentId,
-    backup_dir: BackupDir = None,
-    openclaw_backup: OfficialBackup = None,
-    accept_skips: AcceptSkips = False,
-    as_json: JsonFlag = False,
+    incident: str, backup_dir: Path | None, openclaw_backup: str | None, accept_skips: bool, as_json: bool
 ) -> None:
     """Go on with an incident from where it stands. After an approval, this acts."""
     from runbook_lib.incident.case import Case
@@ -100,4 +108,4 @@ def _go_on(case: "Case", *, as_json: bool) -> None:
     asked = asking and any(step.name == "04_approve" for step in case.record.timeline[earlier:])
     show(case, as_json=as_json, plan_was_shown=asked)
     if case.assess().state not in RESOLVED:
-        raise typer.Exit(GateClosed.exit_code)
+        sys.exit(GateClosed.exit_code)

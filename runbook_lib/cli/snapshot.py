@@ -4,11 +4,11 @@ import os
 import tempfile
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
-from runbook_lib.cli.common import BackupDir, JsonFlag, Profile, Program, emit
+from runbook_lib.cli.common import backup_dir_option, emit, json_flag, profile_option, program_option
 from runbook_lib.errors import RunbookError
 from runbook_lib.views.markup import printable
 
@@ -17,12 +17,15 @@ if TYPE_CHECKING:
     from runbook_lib.backups.retention import Holding
     from runbook_lib.snapshot import Snapshot
 
-app = typer.Typer(help="Create, verify, restore, list and prune snapshots. They hold secrets.", rich_markup_mode=None)
-Archive = Annotated[Path, typer.Argument(metavar="ARCHIVE")]
+app = click.Group("snapshot", help="Create, verify, restore, list and prune snapshots. They hold secrets.")
+_archive_argument = click.argument("archive", type=Path, metavar="ARCHIVE")
 
 
 @app.command()
-def create(backup_dir: BackupDir = None, profile: Profile = None, as_json: JsonFlag = False) -> None:
+@backup_dir_option
+@profile_option
+@json_flag
+def create(backup_dir: Path | None, profile: str | None, as_json: bool) -> None:
     """Snapshot the whole install, and read it back. A running gateway is not disturbed."""
     from runbook_lib import snapshot
     from runbook_lib.openclaw.gateway import writers
@@ -39,15 +42,14 @@ def create(backup_dir: BackupDir = None, profile: Profile = None, as_json: JsonF
 
 
 @app.command()
+@_archive_argument
+@click.option("--rehearse", is_flag=True, help="Also restore a copy, and have OpenClaw validate and search it.")
+@click.option("--to", type=Path, help="Rehearse in this empty folder, and leave the copy.")
+@profile_option
+@program_option
+@json_flag
 def verify(
-    archive: Archive,
-    rehearse: Annotated[
-        bool, typer.Option("--rehearse", help="Also restore a copy, and have OpenClaw validate and search it.")
-    ] = False,
-    to: Annotated[Path | None, typer.Option(help="Rehearse in this empty folder, and leave the copy.")] = None,
-    profile: Profile = None,
-    openclaw: Program = None,
-    as_json: JsonFlag = False,
+    archive: Path, rehearse: bool, to: Path | None, profile: str | None, openclaw: str | None, as_json: bool
 ) -> None:
     """Read every member, and match it by hash."""
     from runbook_lib import snapshot
@@ -61,11 +63,12 @@ def verify(
 
 
 @app.command()
-def restore(
-    archive: Archive,
-    to: Annotated[Path, typer.Option(metavar="DIR", help="An empty or new folder. Files keep their full paths in it.")],
-    as_json: JsonFlag = False,
-) -> None:
+@_archive_argument
+@click.option(
+    "--to", required=True, type=Path, metavar="DIR", help="An empty or new folder. Files keep their full paths in it."
+)
+@json_flag
+def restore(archive: Path, to: Path, as_json: bool) -> None:
     """Unpack into a folder of its own, checking every hash. The install is not touched."""
     from runbook_lib import snapshot
     from runbook_lib.progress import progress_bar
@@ -76,7 +79,9 @@ def restore(
 
 
 @app.command("list")
-def list_them(backup_dir: BackupDir = None, as_json: JsonFlag = False) -> None:
+@backup_dir_option
+@json_flag
+def list_them(backup_dir: Path | None, as_json: bool) -> None:
     """List the snapshots, oldest first."""
     from runbook_lib.backups.retention import holdings
 
@@ -88,14 +93,22 @@ def list_them(backup_dir: BackupDir = None, as_json: JsonFlag = False) -> None:
 
 
 @app.command()
-def prune(
-    keep: Annotated[int, typer.Option(min=0, help="How many of the newest to keep in any case.")] = 3,
-    older_than: Annotated[int, typer.Option(min=0, max=36_500, metavar="DAYS", help="Keep younger ones.")] = 0,
-    yes: Annotated[bool, typer.Option("--yes", help="Do it. Without this, only the preview is shown.")] = False,
-    backup_dir: BackupDir = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Remove old snapshots: never the newest, nor one that an unfinished incident needs."""
+@click.option(
+    "--keep", type=click.IntRange(0), default=3, show_default=True, help="How many of the newest to keep in any case."
+)
+@click.option(
+    "--older-than",
+    type=click.IntRange(0, 36_500),
+    default=0,
+    show_default=True,
+    metavar="DAYS",
+    help="Keep younger ones.",
+)
+@click.option("--yes", is_flag=True, help="Do it. Without this, only the preview is shown.")
+@backup_dir_option
+@json_flag
+def prune(keep: int, older_than: int, yes: bool, backup_dir: Path | None, as_json: bool) -> None:
+    """Remove old snapshots. The newest stays, and so does any that an unfinished incident needs."""
     from runbook_lib import snapshot
     from runbook_lib.backups.retention import holdings, reasons_to_keep, remove_staged_files
 

@@ -1,19 +1,19 @@
 """`undo`: preview, then put the action's targets back."""
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
-from runbook_lib.cli.common import BackupDir, IncidentId, JsonFlag, emit, say
+from runbook_lib.cli.common import backup_dir_option, emit, incident_argument, json_flag, say
 
 
-def undo(
-    incident: IncidentId,
-    yes: Annotated[bool, typer.Option("--yes", help="Do it. Without this, only the preview is shown.")] = False,
-    redo: Annotated[bool, typer.Option("--redo", help="Take the last undo back.")] = False,
-    backup_dir: BackupDir = None,
-    as_json: JsonFlag = False,
-) -> None:
+@click.command()
+@incident_argument
+@click.option("--yes", is_flag=True, help="Do it. Without this, only the preview is shown.")
+@click.option("--redo", is_flag=True, help="Take the last undo back.")
+@backup_dir_option
+@json_flag
+def undo(incident: str, yes: bool, redo: bool, backup_dir: Path | None, as_json: bool) -> None:
     """Put the action's targets back as they were. It works without OpenClaw."""
     from runbook_lib.cli.terminal import print_briefing
     from runbook_lib.incident.case import Case

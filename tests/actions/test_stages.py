@@ -4,7 +4,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from runbook_lib import snapshot
 from runbook_lib.actions.base import Preview

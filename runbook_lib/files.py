@@ -3,12 +3,13 @@
 import hashlib
 import os
 import tempfile
+from mmap import mmap
 from pathlib import Path
 
 TEMPORARY_PREFIX = ".runbook-"
 
 
-def write_atomically(path: Path, data: bytes, *, mode: int = 0o600, durable: bool = True) -> None:
+def write_atomically(path: Path, data: bytes | mmap, *, mode: int = 0o600, durable: bool = True) -> None:
     """Replace `path` so that a crash leaves either the old bytes or the new."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=TEMPORARY_PREFIX)
     try:

@@ -24,5 +24,5 @@ def last_copies(
     for agent in install.agents:
         losses = loss_findings(Memory(install, agent), on_purpose=case.request.removed_on_purpose)
         if paths := [p for loss in losses if loss.action == "repair_memory" for p in loss.paths if p not in but]:
-            found.append(warning.about(agent.workspace_role, "\n".join(paths), amount=len(paths)))
+            found.append(warning.listing(paths, agent.workspace_role))
     return found

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
+from mmap import mmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -167,7 +168,8 @@ class RepairDatabase(Procedure):
                 with read_only(unpacked) as source, closing(sqlite3.connect(whole)) as destination:
                     source.backup(destination)
                 snapshot.remove(path + suffix for suffix in SIDECARS)
-                replace_file(Path(path), whole.read_bytes())
+                with whole.open("r+b") as file, mmap(file.fileno(), 0) as contents:  # it may be gigabytes
+                    replace_file(Path(path), contents)
 
 
 PROCEDURE = RepairDatabase

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from mmap import mmap
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview, Procedure
@@ -99,7 +100,7 @@ def targets_for(path: Path, role: str, layer: Layer, *, removed: bool = False) -
     return [Target(role=role, layer=layer, path=str(real), effect="delete" if removed else "overwrite")]
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def replace_file(path: Path, data: bytes | mmap) -> None:
     """Keeps the mode and, for root, the owner: the gateway's user must still be able to read it."""
     exists = path.exists()
     like = (path if exists else path.parent).stat()

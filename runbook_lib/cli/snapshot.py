@@ -108,7 +108,10 @@ def list_them(backup_dir: Path | None, as_json: bool) -> None:
 @backup_dir_option
 @json_flag
 def prune(keep: int, older_than: int, yes: bool, backup_dir: Path | None, as_json: bool) -> None:
-    """Remove old snapshots. The newest stays, and so does any that an unfinished incident needs."""
+    """Remove old snapshots. The newest stays, and so does any that an unfinished incident needs.
+
+    With a repair's last snapshot go the planned file contents that only its undo needed.
+    """
     from runbook_lib import snapshot
     from runbook_lib.backups.retention import holdings, reasons_to_keep, remove_staged_files
 

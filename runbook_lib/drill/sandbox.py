@@ -37,8 +37,9 @@ NOTES = {
 }
 _RECIPE = 1  # Raise it when `_furnish` or NOTES change, so that cached templates are built again.
 _COMMAND_SECONDS = 300
-# A reset stops any system-wide unit that runs a gateway, whatever its profile. This hides them all.
-_SYSTEMCTL = "#!/bin/sh\necho disabled\nexit 1\n"
+# A reset stops any system-wide unit that runs a gateway, whatever its profile, and a command that is typed
+# without --profile aims at the user's own service. These hide every service.
+_SERVICE_MANAGERS = {"systemctl": "echo disabled", "launchctl": "echo Could not find service >&2"}
 
 
 class Sandbox:
@@ -145,8 +146,9 @@ class Sandbox:
         # Links, since the folder of either program may hold another version of the other.
         (root / "programs/openclaw").symlink_to(toolchain.openclaw)
         (root / "programs/node").symlink_to(toolchain.node)
-        (root / "programs/systemctl").touch(mode=0o700)
-        (root / "programs/systemctl").write_text(_SYSTEMCTL)
+        for name, answer in _SERVICE_MANAGERS.items():
+            (program := root / "programs" / name).touch(mode=0o700)
+            program.write_text(f"#!/bin/sh\n{answer}\nexit 1\n")
         model_port, gateway_port = _free_ports(2)
         marker = {
             "root": str(root),

@@ -17,13 +17,14 @@ from runbook_lib.places import runbook_home, snapshot_folder
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.notes import Note
 from runbook_lib.rules.vocabulary import ACTIONS, Action
+from runbook_lib.snapshot import Snapshot
 
 
 class Case(Store):
     def __init__(self, incident: str) -> None:
         super().__init__(incident)
         self.held_locks: tuple[int, ...] = ()
-        self._index: snapshot.Snapshot | None = None
+        self._index: Snapshot | None = None
         recorded, current = self.record.selector, selector_of(os.environ)
         if recorded != current:
             raise UsageError(
@@ -92,12 +93,15 @@ class Case(Store):
         return self.record.execution or self._lacks("execution")
 
     @property
-    def snapshot(self) -> snapshot.Snapshot:
+    def snapshot(self) -> Snapshot:
         """The snapshot that the action relies on."""
         backup = self.record.backup
         saved = (backup and backup.snapshot) or self._lacks("snapshot")
+        return self.index_of(saved)
+
+    def index_of(self, saved: SavedSnapshot) -> Snapshot:
+        """Reading a large index takes a while, and one action asks for it many times."""
         archive = Path(saved.archive)
-        # Reading a large index takes a while, and one action asks for it many times.
         if not self._index or self._index.archive != archive or not archive.exists():
             self._index = snapshot.read_index(archive)
         return self._index
@@ -111,9 +115,9 @@ class Case(Store):
     def take_snapshot(
         self, roots: Iterable[str | Path], label: str, *, live: bool, skip_unreadable: bool = False
     ) -> SavedSnapshot:
-        plan = self.record.plan
+        plan, self._index = self.record.plan, None
         with progress_bar("Snapshot") as progress:
-            taken = snapshot.create(
+            self._index = taken = snapshot.create(
                 roots,
                 snapshot_folder(self.request.backup_dir),
                 label=f"{self.id}-{label}",

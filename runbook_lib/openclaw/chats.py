@@ -60,7 +60,10 @@ def chat_store(install: Install, agent: Agent) -> Path:
 def mentions(
     install: Install, agent: Agent, holds: Callable[[str], bool], may_hold: Callable[[bytes], bool]
 ) -> Mentions | None:
-    """Where a phrase was said; None if the chats cannot be read. `may_hold` spares parsing most of the JSON."""
+    """Where a phrase was said; None if only chats that cannot be read might hold it.
+
+    `may_hold` spares parsing most of the JSON.
+    """
 
     def said(events: Iterable[Any]) -> bool:
         return any(holds(" ".join(strings_in(dig(event, "message.content") or event))) for event in events)
@@ -68,7 +71,7 @@ def mentions(
     def ever_said(lines: list[bytes]) -> bool:
         return said(map(json_of, filter(may_hold, lines)))
 
-    found, read = Mentions([], []), set()
+    found, read, all_read = Mentions([], []), set(), True
     try:
         for session in _stored(install, agent):
             read.add(session.transcript)
@@ -77,11 +80,13 @@ def mentions(
                 if said(_current(session.events)):
                     found.current.append(session.key)
         for name, text in _other_transcripts(install, agent, read):
-            if may_hold(text) and ever_said(text.split(b"\n")):
+            if text is None:
+                all_read = False
+            elif may_hold(text) and ever_said(text.split(b"\n")):
                 found.earlier.append(name)
     except _FAILURES:
         return None
-    return found
+    return found if all_read or found.earlier else None
 
 
 def _current(lines: list[bytes]) -> list[Any]:
@@ -119,7 +124,7 @@ def _events(connection: sqlite3.Connection, session: str) -> list[bytes]:
     return [plain or _unpack(packed) for plain, packed in connection.execute(query, (session,))]
 
 
-def _other_transcripts(install: Install, agent: Agent, read: set[str]) -> Iterator[tuple[str, bytes]]:
+def _other_transcripts(install: Install, agent: Agent, read: set[str]) -> Iterator[tuple[str, bytes | None]]:
     """Every kept chat but those already `read`. Trajectories are debugging records that quote the prompt."""
     if install.dialect.chats_in_database and not is_absent(agent.database):
         with read_only(agent.database) as connection:
@@ -129,9 +134,11 @@ def _other_transcripts(install: Install, agent: Agent, read: set[str]) -> Iterat
                         yield str(name), b"\n".join(_events(connection, name))
     folder = _store(install, agent).parent
     for path in sorted(folder.rglob("*.jsonl*"), key=str):
-        if ".trajectory" not in path.name and not (path.name in read and path.parent == folder):
+        if ".trajectory" not in path.name and not (path.name in read and path.parent == folder) and path.is_file():
+            text = None
             with suppress(OSError, zstandard.ZstdError):
-                yield path.name, _unpack(_contents(path)) if path.suffix == ".zst" else _contents(path)
+                text = _unpack(path.read_bytes()) if path.suffix == ".zst" else path.read_bytes()
+            yield path.name, text
 
 
 def _store(install: Install, agent: Agent) -> Path:

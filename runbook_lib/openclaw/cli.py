@@ -52,6 +52,11 @@ class Output:
         return None
 
     @property
+    def crowded_out(self) -> bool:
+        """2026.9 gives up at its start if another command keeps writing to the shared database."""
+        return bool(self.code) and "SQLite source did not stabilize" in self.stdout + self.stderr
+
+    @property
     def complaint(self) -> str:
         """What it said when it failed. Private: it may hold paths."""
         return (self.stderr.strip() or self.stdout.strip())[-2000:]

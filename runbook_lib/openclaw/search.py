@@ -86,6 +86,7 @@ def _has_key(install: Install, agent: Agent, name: str, variables: tuple[str, ..
     return (
         any(text_of(dig(place, variable)) for place in places for variable in variables)
         or _is_given(config.get(f"models.providers.{name}.apiKey"), install.environ)
+        or bool(config.get(f"models.providers.{name}.headers"))
         or any(f"{variable}=" in (read_text(path) or "") for path in service_files for variable in variables)
         or name in _stored_keys(install, agent)
     )

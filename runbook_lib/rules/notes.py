@@ -1,5 +1,6 @@
 """A note says why: a stable code, fixed words, and the next step. Findings are notes about a layer."""
 
+from collections.abc import Collection
 from typing import Literal, LiteralString, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -27,6 +28,10 @@ class Note(NoteReceipt):
 
     def about(self, subject: str = "", detail: object = "", *, amount: int | None = None) -> Self:
         return self.model_copy(update={"subject": subject, "detail": str(detail), "amount": amount})
+
+    def listing(self, items: Collection[str], subject: str = "") -> Self:
+        """How many there are may be shared; which they are is private."""
+        return self.about(subject, "\n".join(items), amount=len(items))
 
 
 def note(code: LiteralString, text: LiteralString, next: LiteralString = "", *, unit: LiteralString = "") -> Note:

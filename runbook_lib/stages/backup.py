@@ -3,7 +3,6 @@
 import os
 import stat
 from collections import defaultdict
-from pathlib import Path
 
 from runbook_lib import snapshot
 from runbook_lib.incident.case import Case
@@ -121,22 +120,22 @@ def _backup(case: Case, label: str, *, live: bool, official: OfficialArchive | N
 
 
 def _prove(case: Case, saved: SavedSnapshot, *, live: bool, official: OfficialArchive | None) -> Backup:
-    """Judge the archive as it lies on disk against a fresh look at the targets."""
-    plan, taken = case.plan, snapshot.read_index(Path(saved.archive))
+    """Judge the archive, as it was read back, against a fresh look at the targets."""
+    plan, taken = case.plan, case.index_of(saved)
     # Under a running gateway files come and go, so only the targets themselves can be demanded.
     standing = [t.path for t in plan.targets if os.path.lexists(t.path)] if live else snapshot.scan(plan.paths).entries
     uncovered = [path for path in standing if path not in taken.entries]
-    problems = [NOT_COVERED.about(detail="\n".join(uncovered), amount=len(uncovered))] if uncovered else []
+    problems = [NOT_COVERED.listing(uncovered)] if uncovered else []
     if torn := [obstacle.path for obstacle in taken.skipped]:
-        problems.append(_FAILURES["snapshot_changed"].about(detail="\n".join(torn), amount=len(torn)))
+        problems.append(_FAILURES["snapshot_changed"].listing(torn))
 
     files = {path: entry.sha256 for path, entry in taken.entries.items() if entry.kind == "file"}
     lacking = [p for p in owners(files, plan.paths) if official and official.hashes.get(p) != files[p]]
     memory = _memory(case)
     exposed = [path for path in memory if path not in files] + sorted(set(memory).intersection(lacking))
     if exposed and case.diagnosis.action == "full":
-        problems.append(MEMORY_NOT_COVERED.about(detail="\n".join(exposed), amount=len(exposed)))
-    skips = [OFFICIAL_LACKS.about(detail="\n".join(lacking), amount=len(lacking))] if lacking else []
+        problems.append(MEMORY_NOT_COVERED.listing(exposed))
+    skips = [OFFICIAL_LACKS.listing(lacking)] if lacking else []
     accepted = case.request.accept_skips
     broken = [official.problem] if official and official.problem else []
 

@@ -65,7 +65,7 @@ def hazards(case: Case, targets: list[Target], tree: Tree) -> list[Note]:
     removed = list(owners(tree.entries, [t.path for t in targets if t.effect in ("delete", "unlink", "overwrite")]))
     parents = sorted({os.path.dirname(path) for path in removed})
     if stuck := [folder for folder in parents if not os.access(folder, os.W_OK | os.X_OK)]:
-        found.append(READ_ONLY.about(detail="\n".join(stuck), amount=len(stuck)))
+        found.append(READ_ONLY.listing(stuck))
     if mounts := sorted({part.mountpoint for part in psutil.disk_partitions(all=True)}.intersection(removed)):
-        found.append(MOUNTED.about(detail="\n".join(mounts), amount=len(mounts)))
+        found.append(MOUNTED.listing(mounts))
     return found

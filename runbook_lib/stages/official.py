@@ -45,7 +45,7 @@ def describe_preview(
     held = owners([target.path for target in targets], map(os.path.realpath, roots))
     notes = [(HOLDS if t.path in held else OMITS).about(t.role) for t in targets if t.files and t.effect == "delete"]
     skipped = known_to_skip(install, [path for path, entry in tree.entries.items() if entry.kind == "file"])
-    return (*notes, SKIPS.about(detail="\n".join(skipped), amount=len(skipped))) if skipped else tuple(notes)
+    return (*notes, SKIPS.listing(skipped)) if skipped else tuple(notes)
 
 
 def official_archive(case: Case) -> OfficialArchive | None:

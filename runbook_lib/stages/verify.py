@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -68,14 +69,13 @@ class Checks:
 
     def config_valid(self) -> None:
         self._validation = self._background.submit(self._validate)
-        self._results.append(("config_valid", _INSTALL, self._validation))
         if self._install.dialect.every_command_writes:
             self._validation.result()
 
     def memory_files_verified(self) -> None:
         for memory in self._memories:
             differing = differing_files(memory)
-            reason = why.MEMORY_DIFFERS.about(memory.role, "\n".join(differing), amount=len(differing))
+            reason = why.MEMORY_DIFFERS.listing(differing, memory.role)
             self._results.append(("memory_files_verified", memory.role, ("failed", reason) if differing else _PASSED))
 
     def index_ready(self) -> None:
@@ -86,6 +86,8 @@ class Checks:
                 complaint = output.complaint
                 if not any(index_faults(self._install, agent) for agent in self._install.agents):
                     break
+        if self._validation and self._validation.result() != _PASSED and not self._install.config.problem:
+            self._validation = self._background.submit(self._validate)  # the indexing may have been in its way
 
         def judge(memory: AgentMemory) -> Result:
             faults = index_faults(self._install, self._install.agent(memory.agent))
@@ -107,6 +109,7 @@ class Checks:
         failures, remarks = what_remains(self._case)
         remarks += [why.OWN_CHECK_DECIDED] if self._case.request.outcome_check else []
         results = [*self._results, *(("outcome_verified", _INSTALL, ("failed", reason)) for reason in failures)]
+        results += [("config_valid", _INSTALL, self._validation)] if self._validation else []
         checks = []
         for name, subject, result in sorted(results, key=lambda item: (CHECKS.index(item[0]), item[1])):
             verdict, reason = result.result() if isinstance(result, Future) else result
@@ -161,11 +164,12 @@ class Checks:
 
     def _task(self, memory: AgentMemory) -> Result:
         one = self._canaries[memory.agent]
-        out = os.path.basename(one.result)
+        out, local = os.path.basename(one.result), not self._through_gateway
+        turn = partial(run_task, self._openclaw, one.agent, query=one.lookup, out=out, local=local)
         try:
-            ran, output = run_task(
-                self._openclaw, one.agent, query=one.lookup, out=out, local=not self._through_gateway
-            )
+            ran, output = turn()
+            if output.crowded_out:
+                ran, output = self._background.submit(turn).result()  # after the searches
         except CommandTimeoutError as error:
             return "not_run", why.TASK_NOT_RUN.about(memory.role, error.message)
         if not ran:

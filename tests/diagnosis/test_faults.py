@@ -150,7 +150,14 @@ def test_allowances_follow_the_release_and_the_config(sandbox, workspace, instal
     assert verdict() == HEALTHY
 
 
+def send_key_as_header(sandbox):
+    with faults.editing_config(sandbox) as config:
+        provider = {"baseUrl": sandbox.model.url, "headers": {"Authorization": "Bearer placeholder"}, "models": []}
+        config["models"]["providers"]["openai"] = provider
+
+
 KEY_PLACES = {
+    "header": send_key_as_header,
     "variable": lambda s: s.env.update(OPENAI_API_KEY="placeholder"),
     "dotenv": lambda s: (s.state / ".env").write_text("OPENAI_API_KEY=placeholder\n"),
     "service": lambda s: (s.state / "gateway.systemd.env").write_text("OPENAI_API_KEY=placeholder\n"),

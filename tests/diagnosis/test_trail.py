@@ -9,6 +9,12 @@ from runbook_lib.drill import faults
 from runbook_lib.drill.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
 from runbook_lib.errors import UsageError
 
+
+def spoil_old_transcript(sandbox):
+    (folder := sandbox.state / "agents/main/sessions").mkdir(exist_ok=True)
+    (folder / "old.jsonl.reset.zst").write_bytes(b"not a zstd frame")
+
+
 TRAILS = [
     (None, MEMORY_FACT, "fact_loaded", True),
     (None, "Compost  DELIVERY\ncomes", "fact_searchable", True),
@@ -19,6 +25,7 @@ TRAILS = [
     (faults.delete_note, NOTE_FACT, "fact_lost", False),
     (faults.misname_memory, MEMORY_FACT, "fact_in_skipped_file", False),
     (faults.damage_agent_database, NEW_FACT, "fact_untraceable", False),
+    (spoil_old_transcript, NEW_FACT, "fact_untraceable", False),
     (faults.change_schema, NOTE_FACT, "fact_untraceable", False),
     (lambda sandbox: faults.set_search(sandbox, enabled=False), NOTE_FACT, "fact_search_off", False),
 ]

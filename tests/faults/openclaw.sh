@@ -3,6 +3,12 @@
 here=$(dirname "$0")
 real=$(cat "$here/real")
 
+# Each command that `crowded/` names fails once, as 2026.9's do while another writes to the shared database.
+if rm "$here/crowded/$3" 2>/dev/null; then
+    echo "SQLite source did not stabilize after 10 read-only inspection attempts" >&2
+    exit 1
+fi
+
 case " $* " in
 *" --dry-run "* | *" config validate "*)
     # Read-only answers depend on the config alone here, so the real CLI gives each of them once.

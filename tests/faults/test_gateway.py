@@ -68,8 +68,12 @@ def test_a_foreground_gateway_blocks_the_reset_is_never_killed_and_the_next_step
 def test_a_service_is_stopped_and_put_back_and_verification_goes_through_it(rig, service):
     first = service.process
     (rig.bin / "verifies").touch()
+    (crowded := rig.bin / "crowded").mkdir()
+    for command in ("config", "agent"):  # the checks that run beside others get a second try, alone
+        (crowded / command).touch()
     with rig.sandbox:
         assert rig.runbook("resume", rig.id)["state"] == "verified_reset"
+    assert not list(crowded.iterdir())
     assert rig.record()["verification"]["through"] == "gateway"
     assert service.process not in (None, first)
     assert rig.resets() == ["whole"]

@@ -169,7 +169,7 @@ class RepairMemory(Rewrite):
         self.propose(plan, one.path, data, role, Layer.WORKSPACE)
         plan.diff += diff_of(one.path, origin, current.decode(errors="replace"), data.decode(errors="replace"))
         if dropped := sorted(statements(current) - statements(data) - template):
-            plan.losses.append(notes.LINES_GO.about(role, "\n".join(dropped), amount=len(dropped)))
+            plan.losses.append(notes.LINES_GO.listing(dropped, role))
 
     def _has_fact(self, data: bytes) -> bool:
         return bool((fact := self._request.fact) and Phrase(fact).is_in(data.decode(errors="replace")))

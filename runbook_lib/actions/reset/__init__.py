@@ -62,7 +62,7 @@ class Reset(Procedure):
         if output.code:
             self.deviate(RESET_FAILED.about(detail=output.complaint))
         if gone := [path for path in watched if not os.path.lexists(path)]:
-            self.deviate(UNPLANNED.about(detail="\n".join(gone), amount=len(gone)))
+            self.deviate(UNPLANNED.listing(gone))
 
     def _bystanders(self) -> list[str]:
         """The rest of the install, and whatever lies beside a target."""
@@ -90,13 +90,13 @@ class Reset(Procedure):
         case.update_execution(removed_files=removed)
         # A marker that OpenClaw does not recognise as its own is rightly left alone.
         surprises = {role: paths for role, paths in left.items() if not role.startswith("<marker")}
-        self.deviate(*(NOT_REMOVED.about(role, "\n".join(ps), amount=len(ps)) for role, ps in surprises.items()))
+        self.deviate(*(NOT_REMOVED.listing(ps, role) for role, ps in surprises.items()))
 
     def _restore(self) -> None:
         with progress_bar("Restore") as progress:
             conflicts = snapshot.put_back(self.case.snapshot, self.case.plan.restore, progress=progress)
         if conflicts:
-            self.deviate(NOT_RESTORED.about(detail="\n".join(conflicts), amount=len(conflicts)))
+            self.deviate(NOT_RESTORED.listing(conflicts))
 
 
 PROCEDURE = Reset

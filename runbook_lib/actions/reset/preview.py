@@ -127,7 +127,7 @@ def _compare(plan: Preview, doomed: list[Doomed], dry_run: DryRun) -> None:
         elif item.layer is Layer.WORKSPACE and not owners([str(item.path)], listed):
             plan.remarks.append(UNLISTED.about(item.role, item.path))
     if strange := dry_run.not_understood:
-        plan.blockers.append(NOT_UNDERSTOOD.about(detail="\n".join(strange), amount=len(strange)))
+        plan.blockers.append(NOT_UNDERSTOOD.listing(strange))
 
 
 def _paths_of(install: Install, layer: Layer) -> list[Path]:

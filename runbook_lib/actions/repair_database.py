@@ -5,7 +5,6 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import islice
-from mmap import mmap
 from pathlib import Path
 from typing import NamedTuple
 
@@ -168,7 +167,7 @@ class RepairDatabase(Procedure):
                 with read_only(unpacked) as source, closing(sqlite3.connect(whole)) as destination:
                     source.backup(destination)
                 snapshot.remove(path + suffix for suffix in SIDECARS)
-                with whole.open("r+b") as file, mmap(file.fileno(), 0) as contents:  # it may be gigabytes
+                with whole.open("rb") as contents:
                     replace_file(Path(path), contents)
 
 

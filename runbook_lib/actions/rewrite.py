@@ -5,12 +5,11 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from mmap import mmap
 from pathlib import Path
+from typing import BinaryIO
 
 from runbook_lib.actions.base import Preview, Procedure
-from runbook_lib.files import sha256_of, write_atomically
+from runbook_lib.files import own_like, sha256_of, write_atomically
 from runbook_lib.incident.approval import cannot_carry_on
 from runbook_lib.incident.record import Target
 from runbook_lib.rules.notes import note
@@ -78,7 +77,7 @@ class Rewrite(Procedure):
             else:
                 for folder in reversed([folder for folder in real.parents if not folder.exists()]):
                     folder.mkdir(mode=0o700)
-                    _own_like(folder, folder.parent.stat())
+                    own_like(folder, folder.parent.stat())
                 replace_file(real, data)
 
     def _contents(self, digest: str) -> bytes | None:
@@ -100,18 +99,12 @@ def targets_for(path: Path, role: str, layer: Layer, *, removed: bool = False) -
     return [Target(role=role, layer=layer, path=str(real), effect="delete" if removed else "overwrite")]
 
 
-def replace_file(path: Path, data: bytes | mmap) -> None:
+def replace_file(path: Path, data: bytes | BinaryIO) -> None:
     """Keeps the mode and, for root, the owner: the gateway's user must still be able to read it."""
     exists = path.exists()
     like = (path if exists else path.parent).stat()
     write_atomically(path, data, mode=stat.S_IMODE(like.st_mode) if exists else 0o600)
-    _own_like(path, like)
-
-
-def _own_like(path: Path, like: os.stat_result) -> None:
-    if os.geteuid() == 0:
-        with suppress(OSError):  # a container or a network disk may not know the owner
-            os.chown(path, like.st_uid, like.st_gid)
+    own_like(path, like)
 
 
 def is_readable(path: str | Path) -> bool:

@@ -8,7 +8,7 @@ from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.search import lacks_key, search_of
 from runbook_lib.rules.notes import Finding
 
-_REFUSAL = re.compile(r"(?<![\w.:])40[13]\b|unauthori[sz]ed|api[ _]key", re.IGNORECASE)
+_REFUSAL = re.compile(r"(?<![\w.:])40[13]\b|unauthori[sz]ed|api[ _]?key", re.IGNORECASE)
 
 
 def provider_findings(openclaw: OpenClaw) -> list[Finding]:

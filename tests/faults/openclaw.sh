@@ -27,6 +27,7 @@ case " $* " in
     found=whole
     while read -r path; do [ -e "$path" ] || found=damaged; done <"$here/witnesses"
     echo "$found" >>"$here/resets"
+    [ ! -e "$here/before-reset" ] || sh "$here/before-reset"
     [ -e "$here/after-reset" ] || exec "$real" "$@"
     "$real" "$@" && sh "$here/after-reset"
     exit 0

@@ -73,6 +73,39 @@ def test_notes_written_after_the_approval_and_during_the_last_snapshot_survive(r
     assert rig.resets() == ["whole"]
 
 
+def write_as_openclaw_starts(rig):
+    """The script waits until both files are saved, so that a slow machine gives the same result."""
+    saved = rig.record_file().with_name("staged") / "late" / rig.workspace.relative_to("/")
+    (rig.bin / "before-reset").write_text(f"""
+        cd '{rig.workspace}'; mkdir drafts; echo Rewritten >MEMORY.md; echo New >drafts/note.md
+        for _ in $(seq 600); do
+            grep -q Rewritten '{saved}/MEMORY.md' && grep -q New '{saved}/drafts/note.md' && break; sleep 0.1
+        done 2>/dev/null
+    """)
+    return saved
+
+
+def test_notes_written_while_openclaw_starts_survive_the_reset_and_an_undo(rig):
+    write_as_openclaw_starts(rig)
+    assert "written_during_reset" not in rig.runbook("resume", rig.id)["reasons"]
+    record = rig.record()
+    assert record["execution"]["deviations"] == []
+    assert {"check": "memory_files_verified", "result": "passed"}.items() <= record["verification"]["checks"][1].items()
+    assert rig.undo()["done"]
+    assert [(rig.workspace / name).read_text() for name in ("MEMORY.md", "drafts/note.md")] == ["Rewritten\n", "New\n"]
+
+
+def test_a_late_note_that_cannot_go_back_is_kept_and_the_reset_is_not_verified(rig):
+    """What is written after the deletion must not be taken for its newer version."""
+    saved = write_as_openclaw_starts(rig)
+    (rig.bin / "after-reset").write_text(
+        f"mkdir -p '{rig.workspace}'; echo Other >'{rig.workspace}/MEMORY.md'; sleep 0.5"
+    )
+    assert rig.act() == ""
+    assert "written_during_reset" in rig.reasons()
+    assert [(folder / "MEMORY.md").read_text() for folder in (saved, rig.workspace)] == ["Rewritten\n", "Other\n"]
+
+
 def test_a_config_edited_after_the_approval_or_during_the_last_snapshot_voids_it(rig):
     for refusal in (lambda: edit_config(rig) or rig.act(), lambda: act_while(rig, lambda: edit_config(rig))):
         rig.load("approved")

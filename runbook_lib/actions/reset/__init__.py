@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from runbook_lib import snapshot
 from runbook_lib.actions.base import Preview, Procedure
+from runbook_lib.actions.reset.late_writes import LateWrites
 from runbook_lib.actions.reset.preview import preview_reset
 from runbook_lib.incident.record import AgentMemory
 from runbook_lib.openclaw.reset import run_reset
@@ -57,7 +58,7 @@ class Reset(Procedure):
         if len(case.execution.journal) > 1 and self._something_is_gone():
             return  # it was cut short, and a reset is never run twice
         watched = self._bystanders()
-        with progress_bar("Reset"):
+        with progress_bar("Reset"), LateWrites(case).saving():
             output = run_reset(case.openclaw, case.diagnosis.action or "")
         if output.code:
             self.deviate(RESET_FAILED.about(detail=output.complaint))
@@ -93,8 +94,10 @@ class Reset(Procedure):
         self.deviate(*(NOT_REMOVED.listing(ps, role) for role, ps in surprises.items()))
 
     def _restore(self) -> None:
+        case, late = self.case, LateWrites(self.case)
         with progress_bar("Restore") as progress:
-            conflicts = snapshot.put_back(self.case.snapshot, self.case.plan.restore, progress=progress)
+            conflicts = snapshot.put_back(case.snapshot, case.plan.restore, exclude=late.saved(), progress=progress)
+        late.put_back()
         if conflicts:
             self.deviate(NOT_RESTORED.listing(conflicts))
 

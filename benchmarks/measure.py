@@ -8,8 +8,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 RUNBOOK = shlex.quote(str(Path(sys.executable).with_name("runbook")))
 PYTHON = shlex.quote(sys.executable)
@@ -38,6 +41,19 @@ def timed(script: str, env: Mapping[str, str], *, cwd: Path | None = None, exits
     if int(code) not in exits:
         raise SystemExit(f"{script}\nexited with {code}:\n{(done.stdout + done.stderr)[-3000:].decode()}")
     return Timing(float(seconds), int(peak) * _RSS_UNIT)
+
+
+def sampled(script: str, env: Mapping[str, str], *, cwd: Path) -> Timing:
+    """Run it with the memory of all its processes added up, shared pages once. Looking slows it down."""
+    began, peak = time.monotonic(), 0
+    process = psutil.Popen(script, shell=True, env=env, cwd=cwd, stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(one.memory_full_info().pss for one in [process, *process.children(recursive=True)]))
+        time.sleep(0.25)
+    if process.returncode:
+        raise SystemExit(f"{script}\nexited with {process.returncode}")
+    return Timing(time.monotonic() - began, peak)
 
 
 def in_process(work: Callable[[], object]) -> Timing:

@@ -4,9 +4,10 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from benchmarks.installs import Size, install, openclaw
-from benchmarks.measure import RUNBOOK, Timing, compare, timed
+from benchmarks.measure import RUNBOOK, Timing, compare, report, sampled, timed
 
 
 def run(size: Size, rounds: int, *, with_openclaw: bool) -> None:
@@ -16,9 +17,12 @@ def run(size: Size, rounds: int, *, with_openclaw: bool) -> None:
         env["BORG_UNKNOWN_UNENCRYPTED_REPO_ACCESS_IS_OK"] = "yes"
         work.mkdir()
 
-        def job(clear: str, script: str, *, prepare: str = ":") -> Callable[[], Timing]:
+        def job(clear: str, script: str, *, prepare: str = ":", reads: str = source) -> Callable[[], Timing]:
             def once() -> Timing:
-                timed(f"rm -rf {clear}; {prepare}", env, cwd=work)  # creating a repository is not counted
+                # Creating a repository is not counted, and nobody pays for a cache that has gone cold meanwhile.
+                timed(
+                    f"rm -rf {clear}; {prepare}; sync; find {reads} -type f -exec cat {{}} + >/dev/null", env, cwd=work
+                )
                 return timed(script, env, cwd=work)
 
             return once
@@ -27,29 +31,39 @@ def run(size: Size, rounds: int, *, with_openclaw: bool) -> None:
         if borg := _found("borg"):
             script = f"{borg} create borg::one {source}; {borg} check --verify-data borg"
             creates["borg"] = job("borg borg-home", script, prepare=f"{borg} init -e none borg")
-            restores["borg"] = job("out", f"cd out; {borg} extract ../borg::one", prepare="mkdir out")
+            restores["borg"] = job("out", f"cd out; {borg} extract ../borg::one", prepare="mkdir out", reads="borg")
         if restic := _found("restic"):
             restic += " --no-cache -r restic"
             creates["restic"] = job(
                 "restic", f"{restic} backup {source}; {restic} check --read-data", prepare=f"{restic} init"
             )
-            restores["restic"] = job("out", f"{restic} restore latest --verify --target out")
-        ours = job("ours", f"{RUNBOOK} snapshot create --backup-dir ours")
+            restores["restic"] = job("out", f"{restic} restore latest --verify --target out", reads="restic")
+        ours = job("ours", create := f"{RUNBOOK} snapshot create --backup-dir ours")
         compare("`snapshot create`", str(size), rounds, ours, creates)
         if with_openclaw:
             official = job(
                 "official.tar.gz", f"{openclaw(sandbox)} backup create --verify --output {work}/official.tar.gz"
             )
             compare("`snapshot create`", str(size), 1, ours, {"OpenClaw": official})
-        restore = job("out", f"{RUNBOOK} snapshot restore ours/*.tar.gz --to out")
+        restore = job("out", f"{RUNBOOK} snapshot restore ours/*.tar.gz --to out", reads="ours")
         compare("`snapshot restore`", str(size), rounds, restore, restores)
-        compare("`snapshot verify`", str(size), rounds, job("out", f"{RUNBOOK} snapshot verify ours/*.tar.gz"), {})
+        verify = job("out", f"{RUNBOOK} snapshot verify ours/*.tar.gz", reads="ours")
+        compare("`snapshot verify`", str(size), rounds, verify, {})
+        if size.scale > 1 and sys.platform == "linux":
+            report("`snapshot create`, all its processes", str(size), sampled(f"{create}-again", env, cwd=work))
 
         if size.shape == "year":
             timed(f"{openclaw(sandbox)} memory index", env, cwd=work)
-            by_hand = job("out", f"{openclaw(sandbox)} config validate; {openclaw(sandbox)} memory status")
-            compare("`check`", str(size), rounds, job("out", f"{RUNBOOK} check"), {"validate + status": by_hand})
-            compare("`check --fact`", str(size), rounds, job("out", f"{RUNBOOK} check --fact 'never said'"), {})
+            by_hand = f"{openclaw(sandbox)} config validate; {openclaw(sandbox)} memory status"
+            peers = {"validate + status": partial(timed, by_hand, env, cwd=work)}
+            compare("`check`", str(size), 3, partial(timed, f"{RUNBOOK} check", env, cwd=work), peers)
+            compare(
+                "`check --fact`",
+                str(size),
+                3,
+                partial(timed, f"{RUNBOOK} check --fact 'never said'", env, cwd=work),
+                {},
+            )
 
 
 def _found(program: str) -> str | None:

@@ -11,16 +11,16 @@ from pathlib import Path
 
 from runbook_lib.drill.toolchain import obtain
 from runbook_lib.openclaw.versions import TESTED
-from tests.faults.kills import AIMS, kill_resume, kill_undo, resume_and_check, undo_and_check
+from tests.faults.kills import AIMS, kill_resume, kill_run_and_recover, kill_undo, resume_and_check, undo_and_check
 from tests.faults.rig import Rig
 
-FILES = 1500
+FILES = 2500  # enough for a snapshot to use worker processes
 # The moments at which a mistake would cost data come up more often.
 TARGETS = (*AIMS, "deletion", "deletion", "restore_kept_layers", "restore_kept_layers", "snapshot")
 
 
 def play_round(rig: Rig, chance: random.Random, landings: list[str | None]) -> None:
-    """Kill a reset, perhaps twice; perhaps resume it; then undo it, under fire too."""
+    """Kill a reset, perhaps twice; perhaps resume it; undo it, under fire too. Perhaps kill a new run as well."""
     rig.load("approved")
     for _ in range(chance.randint(1, 2)):
         if not (rig.record()["execution"] or {}).get("finished_at"):
@@ -33,6 +33,8 @@ def play_round(rig: Rig, chance: random.Random, landings: list[str | None]) -> N
     if rig.record()["undos"] and chance.random() < 0.3:
         landings.append(kill_undo(rig, chance, "--redo"))
         undo_and_check(rig)
+    if chance.random() < 0.4:
+        landings.append(kill_run_and_recover(rig, chance))
 
 
 def main() -> int:

@@ -1,7 +1,10 @@
 """Seeded kills: where they aim, where they land, and what must hold after the recovery."""
 
+import json
+import os
 import time
 
+from runbook_lib.rules.vocabulary import STAGES
 from runbook_lib.snapshot import list_archives, verify
 
 
@@ -57,6 +60,32 @@ def kill_resume(rig, chance, aim, *, whole_tree):
     if step == "reset":
         step += ", deleting" if rig.deleting() else ", nothing deleted yet"
     return f"05_execute: {step or 'between steps'}"
+
+
+def kill_run_and_recover(rig, chance):
+    """Kill a new `run` before its approval, then take that incident through a reset and an undo. Says where it was."""
+    rig.load("unasked")
+    stage = chance.choice(STAGES[:4])
+
+    def timeline():
+        records = (rig.root / "runbook/incidents").glob("*/record.json")
+        return [step["name"] for path in records for step in json.loads(path.read_bytes())["timeline"]]
+
+    run = rig.start("run", "--layer", "state", "--action", "full")
+    killed = strike(run, lambda: stage in timeline(), chance.uniform(0, 0.1), whole_tree=chance.random() < 0.7)
+    place, usual = timeline()[-1] if killed else None, rig.id
+    (rig.id,) = os.listdir(rig.root / "runbook/incidents")
+    try:
+        assert rig.runbook("resume", rig.id)["state"] == "approval_required"
+        assert rig.differences(rig.unasked, kept_only=True) == rig.resets() == []
+        rig.approve()
+        assert rig.act() == ""
+        assert rig.undo()["done"]
+        # Killed while it was being asked, 2026.7 may have made its shared database unnoticed.
+        assert [name for name in rig.not_undone() if "/state" not in name] == []
+    finally:
+        rig.id = usual
+    return place
 
 
 def kill_undo(rig, chance, *options):

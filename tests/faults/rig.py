@@ -104,6 +104,7 @@ class Rig:
         self._grow(files)
         self._wrap()
         self.unasked = self.tree()  # 2026.7 writes when it is only asked, and undo takes that back too
+        self.save("unasked")
         self.id = self.open_incident()
         self.approve()
         self.save("approved")
@@ -135,7 +136,8 @@ class Rig:
             (self.bin / name).write_text(text)
 
     def save(self, name):
-        (self.root / name).mkdir()
+        for folder in (name, *_SAVED):
+            (self.root / folder).mkdir(0o700, exist_ok=True)
         subprocess.run(["cp", "-a", *_SAVED, name], cwd=self.root, check=True)
 
     def load(self, name):

@@ -26,6 +26,7 @@ WORDS = {
     "archive_damaged": ("The archive is damaged, or is not a snapshot.", "Use another snapshot."),
     "archive_missing": ("The archive is missing or cannot be opened.", "Check its path and permissions."),
     "unknown_format": ("The archive has a format that this version cannot read.", "Upgrade, or unpack it with tar."),
+    "worker_died": ("A process that shared the work was killed.", "See that there is free memory, then try again."),
     "not_in_snapshot": ("The snapshot holds no such file.", "Use another snapshot."),
 }  # fmt: skip
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from . import tar
-from .blocks import Table, compress
+from .blocks import BLOCK, Table, compress
 from .errors import SnapshotError
 from .model import Entry, Obstacle, Snapshot
 from .tree import KINDS, ancestors, parent_of
@@ -105,8 +105,8 @@ def _open_index(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
         text = gzip.GzipFile(fileobj=io.BytesIO(region))
         header, fields = text.read(tar.RECORD), json.loads(text.readline())
         head = Head(*(fields[name] for name in Head._fields))
-        datetime.fromisoformat(head.created)
-        if sum(length for _, length, _ in head.blocks) != offset or any(size < 1 for size, _, _ in head.blocks):
+        _check_head(head)
+        if sum(length for _, length, _ in head.blocks) != offset:
             raise ValueError("its blocks do not add up to the archive")
 
     def rows() -> Iterator[Entry]:
@@ -122,6 +122,17 @@ def _open_index(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
             raise ValueError("its own header or end is wrong")
 
     return head, rows()
+
+
+def _check_head(head: Head) -> None:
+    numbers = [head.files, head.bytes, *(number for row in head.blocks for number in row)]
+    if not all(type(number) is int and 0 <= number < 1 << 63 for number in numbers):
+        raise ValueError("a number out of range")
+    if not all(0 < size <= BLOCK and length for size, length, _ in head.blocks):
+        raise ValueError("a block of an impossible size")
+    os.fsencode("".join([head.name, head.label, *head.roots]))  # raises unless all are names
+    if not datetime.fromisoformat(head.created).tzinfo:
+        raise ValueError("a time without a zone")
 
 
 def read_index(archive: Path) -> Snapshot:
@@ -143,7 +154,12 @@ def _checked(rows: Iterable[Entry]) -> dict[str, Entry]:
         path = entry.path
         if tuple(map(type, entry)) != FIELD_TYPES or entry.kind not in kinds or min(entry.size, entry.offset) < 0:
             raise ValueError(f"a malformed row: {path!r}")
-        if path[:1] != "/" or path[1:2] in "/" or "\0" in path + entry.link or os.path.normpath(path) != path:
+        if (
+            path[:1] != "/"
+            or path[1:2] in "/"
+            or b"\0" in os.fsencode(path + entry.link)
+            or os.path.normpath(path) != path
+        ):
             raise ValueError(f"an unsafe name: {path!r}")
         if abs(entry.mtime_ns) >> 90 or (entry.uid | entry.gid) >> 32 or entry.mode >> 12 or entry.size >> 63:
             raise ValueError(f"a number out of range: {path!r}")

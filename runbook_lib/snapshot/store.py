@@ -25,6 +25,7 @@ from .tree import ancestors, anchor, outermost, scan, walk
 
 SCRATCH = ".partial-"
 ROOM_PER_ENTRY = 512  # a compressed header and index row take far less
+STORED_HEADER = 2048  # with a long name and the padding, in a block that is too dense to compress
 
 STEPS = """\
 # How to restore this snapshot with plain tar. Stop everything that uses these files, then
@@ -96,7 +97,8 @@ def create(
 
 
 def _room_for(tree: Tree) -> int:
-    whole = tree.bytes + tree.bytes // 1000 + ROOM_PER_ENTRY * (len(tree.entries) + 32)
+    size, names = tree.bytes, len(tree.entries)
+    whole = size + size // 1000 + ROOM_PER_ENTRY * (names + 32) + min(STORED_HEADER * names, size // 2)
     return whole + min(max(0, whole - PART_BYTES), SLOTS * PART_BYTES)
 
 

@@ -20,7 +20,7 @@ from .tree import ancestors, parent_of, scan
 def restore(archive: Path, destination: Path, *, progress: Progress | None = None) -> Snapshot:
     """Unpack below an empty or new folder, checking all that `verify` checks. A failure leaves nothing."""
     head, top = read_head(archive), os.path.realpath(destination)
-    needed = head.bytes + 2048 * head.files  # a file leaves half a disk block unused
+    needed = head.bytes + 4096 * head.files  # a file may leave most of a disk block unused
     with writing(needed):
         existed = os.path.exists(top)
         if existed and (not os.path.isdir(top) or os.listdir(top)):

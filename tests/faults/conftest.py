@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.snapshot.workers import MANY_NAMES
 from tests.conftest import obtain_as_user
 from tests.faults.rig import Rig
 
@@ -15,7 +16,7 @@ def rigs(tmp_path_factory):
 
         def get(version):
             if version not in built:
-                built[version] = Rig(obtain_as_user(version), tmp_path_factory.mktemp("faults"), files=600)
+                built[version] = Rig(obtain_as_user(version), tmp_path_factory.mktemp("faults"), files=MANY_NAMES)
                 cleanup.callback(built[version].remove)
             return built[version]
 

@@ -16,7 +16,7 @@ ON_A_SMALL_DISK = """
 set -e
 folder=$1 before=$2; shift 2
 mv "$folder" "$folder.large"; mkdir "$folder"
-mount -t tmpfs -o size=48m,mode=700 small "$folder"
+mount -t tmpfs -o size=160m,mode=700 small "$folder"
 cp -a "$folder.large/." "$folder"; rm -rf "$folder.large"
 sh -c "$before"
 "$@" || true

@@ -5,6 +5,7 @@ import pty
 import random
 import select
 import signal
+import time
 
 import pytest
 from filelock import FileLock
@@ -119,7 +120,9 @@ def test_a_kernel_that_dies_before_its_first_stage_is_reported(rig):
 @pytest.mark.parametrize("aim", ["execute", "snapshot"])
 def test_ctrl_c_before_the_reset_leaves_the_install_as_it_was(rig, aim):
     run = reach(rig, aim)
-    run.process.send_signal(signal.SIGINT)
+    with FileLock(rig.record_file().with_name("record.lock")):  # no reset can start until the signal has arrived
+        run.process.send_signal(signal.SIGINT)
+        time.sleep(1)
     assert run.answer()["error"]["code"] == "interrupted"
     assert not run.kernel.is_running()
     assert rig.differences() == []
@@ -127,6 +130,7 @@ def test_ctrl_c_before_the_reset_leaves_the_install_as_it_was(rig, aim):
 
 
 def test_ctrl_c_during_the_reset_can_be_undone(rig):
+    (rig.bin / "after-reset").write_text("exec sleep 60")  # so that the step is not over before the signal arrives
     run = reach(rig, "deletion")
     run.process.send_signal(signal.SIGINT)
     assert run.answer()["error"]["code"] == "interrupted"

@@ -1,6 +1,7 @@
 """An independent view of the disk, and child processes for tests that need to be killed or unprivileged."""
 
 import os
+import signal
 import stat
 import subprocess
 import tempfile
@@ -70,6 +71,7 @@ def in_child(work):
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     try:
+        signal.alarm(300)  # a hang fails one test, not the whole run
         work()
     except BaseException:
         os.write(2, traceback.format_exc().encode())

@@ -17,7 +17,7 @@ def file(path, content=b"text", **fields):
     return Entry(path, "file", 0o644, 0, 0, 0, len(content), digest)._replace(**fields)
 
 
-def forge(archive, members, edit=lambda rows: rows):
+def forge(archive, members, edit=lambda rows: rows, **in_head):
     """An archive whose checksums all hold, so that only the comparison with its index can object."""
     rows = []
     with archive.open("w+b") as out:
@@ -26,7 +26,7 @@ def forge(archive, members, edit=lambda rows: rows):
             rows.append(entry._replace(offset=stream.position))
             stream.write(tar.header(entry) + (b"text" + tar.padding(4) if entry.stored_bytes else b""))
         head = index.Head("n", "forged", "2026-01-01T00:00:00+00:00", [], [], 0, 0, stream.finish())
-        index.write_index(out, head, edit(rows))
+        index.write_index(out, head._replace(**in_head), edit(rows))
     return archive
 
 
@@ -76,6 +76,7 @@ DISAGREEMENTS = {
     "extra last member": lambda rows: rows[:-1],
     "missing member": lambda rows: [*rows, file("/d", offset=3072)],
     "text for a number": lambda rows: [rows[0]._replace(size="4")],
+    "half a character": lambda rows: [rows[0]._replace(path="/\ud800")],
     "huge number": lambda rows: [rows[0]._replace(uid=2**80)],
 }
 
@@ -85,6 +86,22 @@ def test_members_must_agree_with_the_index(tmp_path, edit):
     members = [file("/a"), file("/b"), file("/c")]
     assert len(snapshot.verify(forge(tmp_path / "good", members)).entries) == 3
     assert_damaged(forge(tmp_path / "bad", members, edit), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "in_head",
+    [
+        {"files": "x"},
+        {"bytes": None},
+        {"roots": 5},
+        {"created": "2026-01-01"},
+        {"blocks": [(1, 2**50, 0), (1.5, 1, 0)]},
+    ],
+    ids=lambda fields: next(iter(fields)),
+)
+def test_a_malformed_head_is_damage_and_spoils_no_listing(tmp_path, in_head):
+    assert_damaged(forge(tmp_path / "bad.tar.gz", [file("/a")], **in_head), tmp_path)
+    assert [row.problem for row in snapshot.list_archives(tmp_path)] == ["archive_damaged"]
 
 
 LINK = Entry("/link", "symlink", 0o777, 0, 0, 0, 0, link="../outside")

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from runbook_lib import snapshot
-from runbook_lib.snapshot import cache, store, workers
+from runbook_lib.snapshot import cache, parts, store, workers
 from tests.snapshot.support import in_child, picture, refused, share_out, under
 
 
@@ -93,7 +93,50 @@ def test_names_of_one_file_come_back_as_copies_on_a_disk_without_hard_links(sour
     assert (source / "large").read_bytes() == (source / "twin").read_bytes() == content
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="Only Linux uses processes.")
+def test_the_room_that_is_asked_for_holds_small_files_that_do_not_compress(tmp_path, backups):
+    (root := tmp_path / ("long" * 30)).mkdir()
+    for number in range(300):
+        (root / str(number)).write_bytes(os.urandom(8193))
+    archive = snapshot.create([root], backups, label="x").archive
+    assert archive.stat().st_size < store._room_for(snapshot.scan([root]))
+
+
+def test_without_leave_to_fork_the_work_is_done_all_the_same(crowd, backups, tmp_path, monkeypatch):
+    def refuse():
+        raise BlockingIOError
+
+    monkeypatch.setattr(os, "fork", refuse)
+    snapshot.restore(snapshot.create([crowd], backups, label="x").archive, tmp_path / "to")
+    assert picture(under(tmp_path / "to", crowd)) == picture(crowd)
+
+
+only_linux = pytest.mark.skipif(not psutil.LINUX, reason="Only Linux uses processes.")
+
+
+@only_linux
+def test_a_killed_worker_is_reported_and_leaves_nothing(crowd, backups, monkeypatch):
+    share_out(monkeypatch, processes=True)
+    monkeypatch.setattr(parts, "write_member", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    others = psutil.Process().children()
+    with refused("worker_died"):
+        snapshot.create([crowd], backups, label="x")
+    assert os.listdir(backups) == []
+    assert set(psutil.Process().children()) <= set(others)
+
+
+@only_linux
+def test_ctrl_c_during_a_fork_is_not_lost():
+    def work():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt), workers.crew(workers.MANY_NAMES):
+            pass
+        assert not psutil.Process().children()
+
+    assert in_child(work) == 0
+
+
+@only_linux
 def test_workers_end_with_a_parent_that_is_killed(tmp_path):
     def die():
         with workers.crew(workers.MANY_NAMES):

@@ -39,7 +39,7 @@ class GateClosed(RunbookError):
 
 def explain(error: BaseException) -> RunbookError:
     """Any exception as one that is safe to show in a notebook: its own words go to `detail`."""
-    carry_on = "`runbook status` shows where the incident stands; resume or undo it."
+    carry_on = "If an incident is open, `runbook status` shows where it stands; resume or undo it."
     if isinstance(error, RunbookError):
         return error
     if isinstance(error, KeyboardInterrupt):

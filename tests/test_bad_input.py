@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from runbook_lib.incident.request import parse_request
 from tests.command import assert_shares_nothing, contents, runbook
 from tests.incidents import READ_ONLY_OPENCLAW, at_approval, bare_install, diagnosed, program
 
@@ -104,3 +105,8 @@ def test_a_crashed_run_keeps_its_private_words_out_of_the_reports(monkeypatch, t
     assert "failed unexpectedly" in next(reports.glob("*/01_diagnose.ipynb")).read_text()
     assert list(reports.glob("*/postmortem.html"))
     assert_shares_nothing(reports, "zqxmarker")
+
+
+def test_python_chooses_the_install_from_the_environment_as_the_command_does(monkeypatch):
+    monkeypatch.setenv("RUNBOOK_PROFILE", "work")
+    assert (parse_request().profile, parse_request(profile="home").profile) == ("work", "home")

@@ -36,11 +36,13 @@ class Request(Model):
 
 
 _CHOICES: dict[str, Iterable[str]] = {"symptom": SYMPTOMS, "layer": Layer, "action": ACTIONS}
+_FROM_ENVIRONMENT = ("profile", "openclaw", "backup_dir")
 _SWITCH = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 
 def parse_request(**given: Any) -> Request:
     """A request from typed values. Blank means not given; anything unknown is refused by name."""
+    given |= {name: given.get(name) or os.environ.get(f"RUNBOOK_{name.upper()}") for name in _FROM_ENVIRONMENT}
     values = {name: value for name, value in given.items() if value not in (None, "", [], ())}
     for name, value in values.items():
         default = Request.model_fields[name].default

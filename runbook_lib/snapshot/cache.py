@@ -1,13 +1,13 @@
 """Keeps the bulk of a large snapshot out of the system's cache.
 
-Filling gigabytes of it takes longer than the disk does, and pushes out what other programs need.
+Filling it takes longer than the disk does, and pushes out what other programs need.
 """
 
 import os
 from contextlib import suppress
 from typing import BinaryIO
 
-CACHED = 512 << 20  # of an archive or a restore
+CACHED = 64 << 20  # of an archive or a restore
 RWF_DONTCACHE = 0x80  # see pwritev2(2); Python names it from 3.15 on
 
 

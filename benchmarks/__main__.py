@@ -1,4 +1,4 @@
-"""Run the benchmarks, or the named parts of them. All together take about 50 minutes on two cores, and 25 GB of disk."""
+"""Run the benchmarks, or the named parts of them. All take about 50 minutes on two cores, and 25 GB of disk."""
 
 import argparse
 import os

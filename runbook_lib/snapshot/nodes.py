@@ -30,7 +30,7 @@ def make(path: str, member: Entry, contents: Contents) -> bool:
         try:
             for piece in contents:
                 while piece:
-                    piece = piece[cache.write(descriptor, piece, so_far=member.offset + member.size) :]
+                    piece = piece[cache.write(descriptor, piece, member) :]
             set_attributes(descriptor, member)
         finally:
             os.close(descriptor)

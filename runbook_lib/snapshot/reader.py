@@ -2,9 +2,8 @@
 
 import hashlib
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -109,8 +108,7 @@ def read_all(
     Parts of the archive are read side by side. Each goes through `prepare` in order and in this thread;
     then its members go through `use`, which must be fit to send to another process.
     """
-    jobs: deque[Future[int]] = deque()
-    large = []
+    jobs, large = [], []
     for part in _parts(snapshot):
         prepare(part.entries)
         if part.size > 2 * PART_BYTES:

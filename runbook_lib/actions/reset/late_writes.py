@@ -56,6 +56,8 @@ class LateWrites:
     def put_back(self) -> None:
         """Nothing is overwritten. Memory is then expected to be as it was last written."""
         back = {path for path in self.saved() if _copy_to_free_name(self._folder + path, path)}
+        if not back:
+            return
         memories = []
         for memory in self._case.execution.memory:
             paths = {name: os.path.realpath(Path(memory.workspace, name)) for name in memory.files}

@@ -89,7 +89,7 @@ def _source(case: Case, direction: Direction) -> snapshot.Snapshot:
     # An undo that was interrupted has several entries, and the first saw the install as it was.
     entries = [entry for entry in reversed(record.undos) if entry.direction == "undo" or entry.finished_at]
     *_, first = takewhile(lambda entry: entry.direction == "undo", entries)
-    return snapshot.read_index(Path(first.before.archive))
+    return case.index_of(first.before)
 
 
 def _scope(case: Case, source: snapshot.Snapshot) -> list[str]:
@@ -144,7 +144,7 @@ def _revert(case: Case, direction: Direction, source: snapshot.Snapshot) -> Reve
     roots = [*case.plan.paths, *traces.seeds_outside_targets(case)]
     before = case.take_snapshot(roots, f"before-{direction}", live=False)
     reversal = _reversal(case, direction, source)
-    saved = snapshot.read_index(Path(before.archive))
+    saved = case.index_of(before)
     late = set(snapshot.changes(saved).modified)
     if unsaved := [path for path in reversal.take_away if path in late or path not in saved.entries]:
         raise files_changing(unsaved)

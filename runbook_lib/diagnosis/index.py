@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from runbook_lib.diagnosis.evidence import Memory, found
 from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.memory import NOTES_FOLDER, is_blank, is_canary, is_chat_copy
-from runbook_lib.openclaw.search import DEFAULT_PROVIDER, built_otherwise, lacks_key
+from runbook_lib.openclaw.search import DEFAULT_PROVIDER, built_otherwise, has_only_login, lacks_key, withholds_key
 from runbook_lib.rules.notes import Finding
 
 # An edit made during a run of the indexer may be missed by that run.
@@ -19,26 +19,38 @@ def search_findings(memory: Memory) -> Iterator[Finding]:
     install, agent, search = memory.install, memory.agent, memory.search
     if not search.enabled:
         yield memory.found("search_off")
-    elif lacks_key(install, agent, search):
+    elif (keyless := lacks_key(install, agent, search)) or _login_fails(memory):
         # As onboarding leaves it, it is no fault until someone saves a note that only search can reach.
         saved = (
             n for n in memory.notes if n.startswith(f"{NOTES_FOLDER}/") and not is_canary(n) and not is_chat_copy(n)
         )
-        misses = search.provider or (cannot_search(memory) and any(saved))
-        yield key_finding(memory, "search_key_missing" if misses else "search_without_key")
+        if search.provider or (cannot_search(memory) and any(saved)):
+            yield key_finding(memory, "search_key_missing")
+        elif keyless:
+            yield key_finding(memory, "search_without_key")
 
 
 def cannot_search(memory: Memory) -> bool:
     """Whether the lack of a key leaves not even keyword search."""
     needs_key = bool(memory.search.provider) or not memory.install.dialect.keywords_by_default
-    return needs_key and lacks_key(memory.install, memory.agent, memory.search)
+    return (needs_key and lacks_key(memory.install, memory.agent, memory.search)) or _login_fails(memory)
+
+
+def _login_fails(memory: Memory) -> bool:
+    """OpenClaw takes a login for a key, so it does not turn to keywords. An index that OpenAI built leaves doubt."""
+    embedded = memory.index.chunks and dig(memory.index.identity, "provider") == "openai"
+    return not embedded and has_only_login(memory.install, memory.agent, memory.search)
 
 
 def key_finding(memory: Memory, code: str) -> Finding:
     install, agent = memory.install, memory.agent
     provider = memory.search.provider or f"not set, so {DEFAULT_PROVIDER}"
-    evidence = f"{install.dialect.search_key}.provider: {provider}"
-    return found(code, agent.role, [evidence], agent=agent, paths=[install.config.path])
+    evidence = [f"{install.dialect.search_key}.provider: {provider}"]
+    if withholds_key(install, memory.search):
+        evidence.append("remote.baseUrl is not the provider's own address, so it needs a remote.apiKey")
+    elif _login_fails(memory):
+        evidence.append("The stored OAuth login does not cover embeddings")
+    return found(code, agent.role, evidence, agent=agent, paths=[install.config.path])
 
 
 def index_findings(memory: Memory, *, strict: bool = False) -> Iterator[Finding]:

@@ -139,11 +139,11 @@ def _is_sound(connection: sqlite3.Connection) -> bool:
     return all(table.startswith("memory_index_") for table in broken_references(connection))
 
 
-def key_providers(connection: sqlite3.Connection) -> list[Any]:
-    """The provider of each stored key."""
+def stored_keys(connection: sqlite3.Connection) -> list[Any]:
+    """Each stored key or login, with its `provider` and `type`."""
     queries = [_KEY_STORES[table] for table in tables(connection) & _KEY_STORES.keys()]
     stores = [dig(json_of(text), "profiles") for query in queries for (text,) in connection.execute(query)]
-    return [dig(profile, "provider") for store in stores if isinstance(store, dict) for profile in store.values()]
+    return [profile for store in stores if isinstance(store, dict) for profile in store.values()]
 
 
 def holdings(database: Path) -> Holdings | None:
@@ -157,4 +157,4 @@ def holdings(database: Path) -> Holdings | None:
 def _holdings(connection: sqlite3.Connection) -> Holdings:
     has_chats = "session_nodes" in tables(connection)
     chats = connection.execute("SELECT count(*) FROM session_nodes").fetchone()[0] if has_chats else 0
-    return Holdings(chats, len(key_providers(connection)))
+    return Holdings(chats, len(stored_keys(connection)))

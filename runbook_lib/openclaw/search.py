@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import children, dig, text_of
-from runbook_lib.openclaw.databases import UNREADABLE, json_of, key_providers, read
+from runbook_lib.openclaw.databases import UNREADABLE, json_of, read, stored_keys
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import read_text
 
@@ -21,6 +22,8 @@ _KEYED = {
     "voyage": ("voyage", ("VOYAGE_API_KEY",)),
     "deepinfra": ("deepinfra", ("DEEPINFRA_API_KEY",)),
 }
+# Where the providers that every release bundles send their requests, unless models.providers says otherwise.
+_ADDRESSES = {"openai": "https://api.openai.com/v1", "gemini": "https://generativelanguage.googleapis.com"}
 
 
 class Search(NamedTuple):
@@ -28,6 +31,7 @@ class Search(NamedTuple):
     provider: str  # "" if OpenClaw is left to choose
     model: str
     fallback: str
+    address: str  # remote.baseUrl; the fallback does not use it
     key: Any  # text, or a reference to a secret
     headers: Any
     extra_paths: tuple[str, ...]  # further files and folders that are indexed whole
@@ -50,18 +54,42 @@ def search_of(install: Install, agent: Agent) -> Search:
         provider="" if provider == "auto" else provider,
         model=text_of(setting("model")),
         fallback="" if fallback == "none" else fallback,
+        address=text_of(setting("remote.baseUrl")),
         key=setting("remote.apiKey"),
         headers=setting("remote.headers"),
         extra_paths=tuple(filter(None, whole)),
     )
 
 
-def lacks_key(install: Install, agent: Agent, search: Search) -> bool:
+def lacks_key(install: Install, agent: Agent, search: Search, *, logins: bool = True) -> bool:
     """Whether the provider, and its fallback, need a key that is in none of the places where OpenClaw looks."""
-    if _is_given(search.key, install.environ) or search.headers or install.config.get("env.shellEnv.enabled"):
+    if _is_given(search.key, install.environ) or search.headers:
         return False
-    providers = filter(None, (search.provider or DEFAULT_PROVIDER, search.fallback))
-    return all(provider in _KEYED and not _has_key(install, agent, *_KEYED[provider]) for provider in providers)
+    providers = {search.provider or DEFAULT_PROVIDER, search.fallback} - {""}
+    if withholds_key(install, search):
+        providers.remove(search.provider or DEFAULT_PROVIDER)
+    return all(name in _KEYED and not _has_key(install, agent, name, logins) for name in providers)
+
+
+def withholds_key(install: Install, search: Search) -> bool:
+    """Whether remote.baseUrl is not the provider's own address, so that only remote.apiKey and headers go there."""
+    provider = search.provider or DEFAULT_PROVIDER
+    if not (install.dialect.binds_key_to_address and search.address and provider in _ADDRESSES):
+        return False
+    remote, own = _destination(search.address), _destination(_own_address(install, provider))
+    parts = 2 if provider == "gemini" else 3  # Gemini's paths are rewritten before they are compared
+    return bool(remote and own) and remote[:parts] != own[:parts]
+
+
+def has_only_login(install: Install, agent: Agent, search: Search) -> bool:
+    """Whether all that OpenAI would get is an OAuth login. OpenClaw sends it, but it does not cover embeddings."""
+    address = _destination(search.address or _own_address(install, "openai"))
+    return (
+        (search.provider or DEFAULT_PROVIDER) == "openai"
+        and address == _destination(_ADDRESSES["openai"])
+        and lacks_key(install, agent, search, logins=False)
+        and not lacks_key(install, agent, search)
+    )
 
 
 def built_otherwise(search: Search, identity: Any) -> bool:
@@ -78,17 +106,33 @@ def built_otherwise(search: Search, identity: Any) -> bool:
     return model.rpartition("/")[2] != search.model.rpartition("/")[2]
 
 
-def _has_key(install: Install, agent: Agent, name: str, variables: tuple[str, ...]) -> bool:
-    config = install.config
+def _own_address(install: Install, provider: str) -> str:
+    return text_of(install.config.get(f"models.providers.{_KEYED[provider][0]}.baseUrl")) or _ADDRESSES[provider]
+
+
+def _destination(address: str) -> tuple[object, ...]:
+    """Host, port and path; nothing if they are not certain."""
+    with suppress(ValueError):
+        url = urlsplit(address)
+        if url.hostname and "${" not in address:
+            return url.hostname, url.port or (443 if url.scheme == "https" else 80), url.path.rstrip("/")
+    return ()
+
+
+def _has_key(install: Install, agent: Agent, provider: str, logins: bool) -> bool:
+    config, (name, variables) = install.config, _KEYED[provider]
     places = [install.environ, config.get("env"), config.get("env.vars")]
     # A managed gateway has variables of its own.
     service_files = [install.state / "gateway.systemd.env", *children(install.state / "service-env")]
     return (
         any(text_of(dig(place, variable)) for place in places for variable in variables)
+        or bool(config.get("env.shellEnv.enabled"))
         or _is_given(config.get(f"models.providers.{name}.apiKey"), install.environ)
         or bool(config.get(f"models.providers.{name}.headers"))
         or any(f"{variable}=" in (read_text(path) or "") for path in service_files for variable in variables)
-        or name in _stored_keys(install, agent)
+        or any(
+            dig(key, "provider") == name and (logins or dig(key, "type") != "oauth") for key in _keys(install, agent)
+        )
     )
 
 
@@ -98,12 +142,12 @@ def _is_given(key: Any, environ: Mapping[str, str]) -> bool:
     return bool(text_of(key)) and "${" not in key
 
 
-def _stored_keys(install: Install, agent: Agent) -> Iterator[Any]:
+def _keys(install: Install, agent: Agent) -> Iterator[Any]:
     """Every agent may use the first one's keys."""
     folders: set[Path] = {agent.directory, install.agents[0].directory, install.state / "agents/main/agent"}
     for database in (install.database, *(folder / agent.database.name for folder in folders)):
         with suppress(*UNREADABLE):
-            yield from read(database, key_providers)
+            yield from read(database, stored_keys)
     for folder in folders:
         legacy = dig(json_of(read_text(os.path.join(folder, "auth-profiles.json"))), "profiles")
-        yield from (dig(profile, "provider") for profile in legacy.values()) if isinstance(legacy, dict) else ()
+        yield from legacy.values() if isinstance(legacy, dict) else ()

@@ -23,6 +23,7 @@ class Dialect:
     agent_search_key: str  # where an agent's own entry overrides the search settings
     agent_schema: int  # PRAGMA user_version of an agent's database
     keywords_by_default: bool  # with no provider set and no key, notes are still indexed, for keyword search
+    binds_key_to_address: bool  # a provider's own key is not sent to another remote.baseUrl
     prompt_files: tuple[str, ...]  # loaded into every new chat, in this order
     user_allowance: int | None  # characters of USER.md in the prompt, if it has a limit of its own
     loads_inner_links: bool  # a prompt file may be a link to another file of the workspace
@@ -58,6 +59,7 @@ DIALECTS = (
         agent_search_key="memory.search",
         agent_schema=23,
         keywords_by_default=True,
+        binds_key_to_address=True,
         prompt_files=("AGENTS.md", "SOUL.md", "IDENTITY.md", "USER.md", "BOOTSTRAP.md", "MEMORY.md"),
         user_allowance=4000,
         loads_inner_links=False,
@@ -84,6 +86,7 @@ DIALECTS = (
         agent_search_key="memorySearch",
         agent_schema=1,
         keywords_by_default=False,
+        binds_key_to_address=False,
         prompt_files=(
             *("AGENTS.md", "SOUL.md", "TOOLS.md", "IDENTITY.md"),
             *("USER.md", "HEARTBEAT.md", "BOOTSTRAP.md", "MEMORY.md"),

@@ -172,7 +172,7 @@ KEY_PLACES = {
 
 @pytest.mark.parametrize("place", KEY_PLACES)
 def test_a_key_is_found_wherever_openclaw_looks(sandbox, verdict, place):
-    faults.remove_search_key(sandbox)
+    faults.set_search(sandbox, provider="openai")
     KEY_PLACES[place](sandbox)
     assert "search_key_missing" not in verdict()[0]
 

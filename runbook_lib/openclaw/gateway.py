@@ -5,6 +5,8 @@ import hashlib
 import http.client
 import json
 import os
+import re
+import shutil
 import tempfile
 import time
 from datetime import datetime
@@ -13,14 +15,18 @@ from typing import NamedTuple
 
 import psutil
 
-from runbook_lib.openclaw.cli import OpenClaw, time_limit
-from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.cli import OpenClaw, run_limited, time_limit
+from runbook_lib.openclaw.config import children, dig
 from runbook_lib.openclaw.install import Install, service_names
+from runbook_lib.openclaw.memory import read_text
 
 # A lock names its owner's pid. A process that began later than this after the lock only reuses the number.
 _CLOCK_SLACK_SECONDS = 60
 _USER_UNITS = ".config/systemd/user"
 _SYSTEM_UNITS = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system")
+# OpenClaw takes a unit for a gateway by the variables that it writes into its own, or by the command.
+_UNIT_MARKS = ("openclaw_service_marker", "openclaw_service_kind", "gateway")
+_UNIT_COMMAND = re.compile(r"""^\s*execstart\s*=(?=.*openclaw).*[\s"']gateway(?![^\s"'])""", re.MULTILINE)
 
 
 class Writer(NamedTuple):
@@ -61,9 +67,31 @@ def active_service(openclaw: OpenClaw, present: list[Writer]) -> set[int] | None
     if dig(service, "loaded") is not True or at_rest:
         return None
     if isinstance(pid := dig(service, "runtime.pid"), int):
-        with contextlib.suppress(psutil.Error):
-            return {pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))}
+        return _family(pid)
     return set()
+
+
+def foreign_unit(install: Install) -> Path | None:
+    """The running system-wide unit that OpenClaw would stop for this install, although it serves another.
+
+    For a profile with no unit of its own, OpenClaw takes the first gateway unit there is. Only root may stop it.
+    """
+    *own_units, _ = _service_files(install)
+    if os.geteuid() or install.environ.get("OPENCLAW_NIX_MODE") == "1" or any(map(os.path.exists, own_units)):
+        return None
+    units = (path for folder in _SYSTEM_UNITS for path in children(Path(folder)) if path.suffix == ".service")
+    unit = next(filter(_is_gateway_unit, units), None)
+    program = shutil.which("systemctl", path=install.environ.get("PATH"))
+    if not unit or not program:
+        return None
+    enabled, shown = (
+        run_limited([program, *args, unit.name], install.environ, seconds=time_limit("systemctl"), name="`systemctl`")
+        for args in (["is-enabled"], ["show", "--property=ActiveState,MainPID"])
+    )
+    if enabled.code or re.search(r"ActiveState=(inactive|failed)", shown.stdout):
+        return None
+    main = re.search(r"MainPID=([1-9]\d*)", shown.stdout)
+    return None if main and _family(int(main[1])) & {writer.pid for writer in writers(install)} else unit
 
 
 def stop_service(openclaw: OpenClaw) -> str:
@@ -108,6 +136,17 @@ def is_ready(port: int) -> bool:
             return False
         except http.client.HTTPException:
             return True  # it listens, over TLS
+
+
+def _family(pid: int) -> set[int]:
+    with contextlib.suppress(psutil.Error):
+        return {pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))}
+    return set()
+
+
+def _is_gateway_unit(path: Path) -> bool:
+    text = re.sub(r"\\\r?\n", " ", read_text(path) or "").lower()
+    return all(mark in text for mark in _UNIT_MARKS) or bool(_UNIT_COMMAND.search(text))
 
 
 def _lock_files(install: Install) -> list[Path]:

@@ -1,8 +1,9 @@
-"""Reasons for which the real reset would fail or hit the wrong folder, although its dry run may pass."""
+"""Reasons for which the real reset would fail or hit the wrong thing, although its dry run may pass."""
 
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.digest import config_digest
 from runbook_lib.openclaw.databases import is_damaged
+from runbook_lib.openclaw.gateway import foreign_unit
 from runbook_lib.openclaw.install import Install
 from runbook_lib.rules.notes import Note, note
 
@@ -19,6 +20,12 @@ PROFILE_AMBIGUOUS = note(
     "profile_ambiguous",
     "OPENCLAW_PROFILE alone selects one profile's workspace, but the default profile's state folder.",
     "Unset it, and name the profile with --profile.",
+)
+FOREIGN_SERVICE = note(
+    "stops_another_gateway",
+    "As root, OpenClaw would take this system-wide unit for this install's gateway, and try to stop it.",
+    "Hide it with `systemctl disable`, which leaves it running. Resume, then enable it again."
+    " If it does serve this install, stop it instead, and start it afterwards.",
 )
 _DOUBTS = {
     "guessed": note(
@@ -44,6 +51,8 @@ def profile_is_ambiguous(install: Install) -> bool:
 
 def known_failures(case: Case, install: Install, scope: str) -> list[Note]:
     failures = [PROFILE_AMBIGUOUS] if profile_is_ambiguous(install) else []
+    if scope != "config" and (unit := foreign_unit(install)):
+        failures.append(FOREIGN_SERVICE.about("<system unit>", unit))
     damaged = install.database.exists() and is_damaged(install.database)
     if damaged and install.dialect.every_command_writes:
         failures.append(DATABASE_IN_THE_WAY.about("<shared database>", install.database))

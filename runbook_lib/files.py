@@ -26,17 +26,43 @@ def write_atomically(path: Path, data: bytes | BinaryIO, *, mode: int = 0o600, d
     finally:
         Path(temporary).unlink(missing_ok=True)
     if durable:
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def set_owner(target: str | Path | int, uid: int, gid: int, *, follow: bool = True) -> None:
+    """Only root can, and has to: the gateway's user must still be able to read what root has written."""
+    if os.geteuid() == 0:
+        with suppress(OSError):  # a container or a network disk may not know the owner
+            os.chown(target, uid, gid, follow_symlinks=follow)
 
 
 def own_like(path: Path, like: os.stat_result) -> None:
-    if os.geteuid() == 0:
-        with suppress(OSError):  # a container or a network disk may not know the owner
-            os.chown(path, like.st_uid, like.st_gid)
+    set_owner(path, like.st_uid, like.st_gid)
+
+
+def children(folder: Path) -> list[Path]:
+    """What a folder holds, by name; nothing if it cannot be listed."""
+    try:
+        return [folder / name for name in sorted(os.listdir(folder))]
+    except (OSError, ValueError):
+        return []
+
+
+def is_readable(path: str | Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)
+
+
+def bytes_in(path: Path) -> bytes:
+    return path.read_bytes() if is_readable(path) else b""
 
 
 def sha256_of(path: str | Path) -> str:

@@ -13,7 +13,7 @@ from runbook_lib.rules.vocabulary import ACTIONS
 PACKAGE = Path(runbook_lib.__file__).parent
 # A part may import only from the rows above its own.
 LAYERS = (
-    ("errors", "files", "git", "links", "progress"),
+    ("errors", "files", "git", "paths", "progress", "text", "waiting"),
     ("rules", "places", "snapshot"),
     ("openclaw", "evidence_files"),
     ("diagnosis", "incident"),

@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
+from runbook_lib.drill.faults import ruin_agent_databases
 from runbook_lib.drill.sandbox import Sandbox
-from runbook_lib.drill.scenarios import ruin_agent_databases
 from runbook_lib.openclaw.versions import dialect_of
 from runbook_lib.rules.gate import CHECKS
 from runbook_lib.rules.vocabulary import STAGES

@@ -8,6 +8,7 @@ import sys
 import nbformat
 import pytest
 
+from runbook_lib import notebook as stage_notebook
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import Store, incident_ids
 from runbook_lib.places import notebook_folder
@@ -34,6 +35,17 @@ def test_a_stage_is_mostly_prose_with_short_cells_and_no_stored_output(stage):
 def test_the_first_stage_has_a_parameter_for_everything_that_can_be_asked():
     names = {line.partition(" = ")[0] for line in cells(STAGES[0], "code")[0].source.splitlines()}
     assert names == {"incident", *Request.model_fields}
+
+
+def test_a_stage_ends_its_own_entry_of_the_timeline_though_another_has_begun():
+    bare_install()
+    incident = diagnosed().id
+    first, second = (stage_notebook.begin(stage, incident) for stage in STAGES[1:3])
+    stage_notebook.finish(first)
+    assert [(step.name, bool(step.finished_at)) for step in second.record.timeline] == [
+        ("02_plan", True),
+        ("03_backup", False),
+    ]
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from runbook_lib.incident.store import readable_records
 from runbook_lib.places import snapshot_folder
 from runbook_lib.snapshot.database import PARTS
 from runbook_lib.snapshot.model import SUFFIX
+from runbook_lib.text import moment
 
 
 class Version(NamedTuple):
@@ -23,11 +24,7 @@ class Version(NamedTuple):
     data: bytes
 
     def __str__(self) -> str:
-        return f"--from {self.label}  ({when(self.written)}, {len(self.data):,} bytes)"
-
-
-def when(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+        return f"--from {self.label}  ({moment(datetime.fromtimestamp(self.written, UTC))}, {len(self.data):,} bytes)"
 
 
 def label_of(taken: snapshot.Snapshot) -> str:

@@ -1,13 +1,14 @@
 """Saves the operator's decisions, starts a chat afresh, and keeps the drifted one out of the agent's notes."""
 
 import os
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview, Procedure, blocked
 from runbook_lib.actions.last_copies import last_copies
-from runbook_lib.actions.rewrite import bytes_in, targets_for
+from runbook_lib.actions.rewrite import targets_for
+from runbook_lib.files import bytes_in
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.chats import Session, chat_store, sessions_of
@@ -18,6 +19,8 @@ from runbook_lib.openclaw.prompt import prompt_of
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.notes import Note, note
 from runbook_lib.rules.vocabulary import Layer
+from runbook_lib.text import moment
+from runbook_lib.waiting import wait_until
 
 NO_CHAT = note(
     "no_such_chat",
@@ -174,9 +177,7 @@ class NewSession(Procedure):
                 if not (after := self._session(agent, key)) or after.messages:
                     raise self.case.error(NOT_EMPTY.about(detail=output.complaint))
                 # The gateway answers before its hook has written.
-                deadline = time.monotonic() + hook_seconds(openclaw.install)
-                while not self._copies(agent, key) and time.monotonic() < deadline:
-                    time.sleep(0.1)
+                wait_until(partial(self._copies, agent, key), hook_seconds(openclaw.install))
 
     def _copies(self, agent: Agent, key: str) -> list[Path]:
         older = next(memory.files for memory in self.case.execution.memory if memory.agent == agent.id)
@@ -190,7 +191,7 @@ class NewSession(Procedure):
 
 
 def _listed(chats: list[Chat]) -> str:
-    return "\n".join(f"--session {s.key}  ({s.messages} messages, {s.updated:%Y-%m-%d %H:%M} UTC)" for _, s in chats)
+    return "\n".join(f"--session {s.key}  ({s.messages} messages, {moment(s.updated)})" for _, s in chats)
 
 
 PROCEDURE = NewSession

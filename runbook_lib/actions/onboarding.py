@@ -7,7 +7,7 @@ from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.reset import onboarding_commands
 from runbook_lib.rules.notes import Note, note
 
-_ONBOARDING = note(
+ONBOARDING = note(
     "onboarding_needed",
     "No config will be left. Onboarding makes a new one, but forgets other agents and the search provider.",
     "Run the commands that `runbook status {id}` shows, then `runbook resume {id}`.",
@@ -17,4 +17,4 @@ _ONBOARDING = note(
 def onboarding(install: Install) -> Note:
     """Its detail is the commands. If the config is unusable, the copy that names the agents names the provider too."""
     config = guess_config(install.config, install.environ) if install.config.problem else install.config
-    return _ONBOARDING.about(detail=onboarding_commands(replace(install, config=config)))
+    return ONBOARDING.about(detail=onboarding_commands(replace(install, config=config)))

@@ -73,7 +73,7 @@ class Reindex(Procedure):
                 way = "update" if codes and codes <= _SEEN_BY_UPDATE else "force"
             plan.choices[agent.id] = way
             plan.remarks.append(_WAYS[way].about(agent.role))
-            role, path = f"<database of agent {agent.number}>", os.path.realpath(agent.database)
+            role, path = agent.database_role, os.path.realpath(agent.database)
             plan.targets.append(Target(role=role, layer=Layer.INDEX, path=path, effect="modify"))
         return plan
 

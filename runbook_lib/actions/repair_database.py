@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.actions.base import Preview, Procedure, blocked
-from runbook_lib.actions.history import label_of, unpacked_database, when
+from runbook_lib.actions.history import label_of, unpacked_database
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.rewrite import replace_file
 from runbook_lib.incident.approval import cannot_carry_on
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.databases import Holdings, holdings, is_damaged, read_only
+from runbook_lib.openclaw.install import SHARED_DATABASE
 from runbook_lib.rules.notes import Note, note
 from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.snapshot.database import SIDECARS
+from runbook_lib.text import moment
 
 NOTHING_DAMAGED = note(
     "no_damaged_database",
@@ -60,7 +62,6 @@ _STATE_GOES = (
     note("state_lost", "Scheduled jobs, paired devices and plugin records go."),
 )
 
-_SHARED = "<shared database>"
 _COPIES_LISTED = 5
 
 
@@ -70,7 +71,7 @@ class Copy(NamedTuple):
     holds: Holdings
 
     def __str__(self) -> str:
-        made = when(self.taken.created.timestamp())
+        made = moment(self.taken.created)
         return f"--from {label_of(self.taken)}  ({made}, {self.holds.chats} chats, {self.holds.keys} stored keys)"
 
 
@@ -79,7 +80,7 @@ class RepairDatabase(Procedure):
 
     def preview(self) -> Preview:
         install, request = self.case.install, self.case.request
-        roles = {install.database: _SHARED} | {a.database: f"<database of agent {a.number}>" for a in install.agents}
+        roles = install.databases
         found = {Path(path) for fault in self.faults_to_mend() for path in fault.paths}
         chosen = [path for path in roles if path in found and is_damaged(path)]
         if not chosen and request.agent and (request.set_aside or request.source):
@@ -117,7 +118,7 @@ class RepairDatabase(Procedure):
         plan.survivors.append(KEPT_ASIDE.about(role, aside))
 
         install, way = self.case.install, 0 if copy else 1
-        shared, held = role == _SHARED, None if copy else holdings(path)
+        shared, held = role == SHARED_DATABASE, None if copy else holdings(path)
         if install.dialect.chats_in_database and not shared:
             plan.losses.append(_CHATS_GO[way].about(role, amount=held and held.chats))
             plan.survivors += [CHATS_BACK.about(role, amount=copy.holds.chats)] if copy else []

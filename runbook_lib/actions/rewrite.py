@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from runbook_lib.actions.base import Preview, Procedure
-from runbook_lib.files import own_like, sha256_of, write_atomically
+from runbook_lib.files import is_readable, own_like, sha256_of, write_atomically
 from runbook_lib.incident.approval import cannot_carry_on
 from runbook_lib.incident.record import Target
 from runbook_lib.rules.notes import note
 from runbook_lib.rules.vocabulary import Layer
+from runbook_lib.text import at_most
 
 Contents = Mapping[Path, bytes | None]  # None: the file is to go
 
@@ -100,25 +101,16 @@ def targets_for(path: Path, role: str, layer: Layer, *, removed: bool = False) -
 
 
 def replace_file(path: Path, data: bytes | BinaryIO) -> None:
-    """Keeps the mode and, for root, the owner: the gateway's user must still be able to read it."""
+    """Keeps the mode and the owner."""
     exists = path.exists()
     like = (path if exists else path.parent).stat()
     write_atomically(path, data, mode=stat.S_IMODE(like.st_mode) if exists else 0o600)
     own_like(path, like)
 
 
-def is_readable(path: str | Path) -> bool:
-    return os.path.isfile(path) and os.access(path, os.R_OK)
-
-
-def bytes_in(path: Path) -> bytes:
-    return path.read_bytes() if is_readable(path) else b""
-
-
 def diff_of(path: Path, origin: str, old: str, new: str) -> str:
     lines = list(difflib.unified_diff(old.splitlines(), new.splitlines(), str(path), origin, lineterm="", n=2))
-    more = [f"and {len(lines) - _DIFF_LINES:,} more lines"] if len(lines) > _DIFF_LINES else []
-    return "\n".join([*lines[:_DIFF_LINES], *more, ""])
+    return "\n".join([*at_most(_DIFF_LINES, lines), ""])
 
 
 def _hash(data: bytes | None) -> str:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.errors import UsageError
-from runbook_lib.links import route
 from runbook_lib.openclaw.agent_work import search
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.memory import memory_files
 from runbook_lib.openclaw.redirect import redirected, search_by_keywords
+from runbook_lib.paths import route
 from runbook_lib.progress import progress_bar
 
 

@@ -11,7 +11,7 @@ import click
 
 from runbook_lib.cli.common import agent_option, emit, fact_option, json_flag, profile_option, wrong_fact_option
 from runbook_lib.errors import GateClosed
-from runbook_lib.views.markup import printable
+from runbook_lib.text import at_most, printable
 
 if TYPE_CHECKING:
     from runbook_lib.diagnosis.trail import Trail
@@ -104,8 +104,7 @@ def _trail(trail: "Trail", *, wanted: bool) -> Iterator[str]:
     broken = next((step for step, places, _, needed in steps if wanted and needed and not places), None)
     yield click.style(f"The trail of the {'fact' if wanted else 'wrong fact'} (agent {memory.agent.id})", bold=True)
     for step, places, why, _ in steps:
-        more = [f"and {len(places) - _PLACES_SHOWN} more"] if len(places) > _PLACES_SHOWN else []
-        where = printable(", ".join(places[:_PLACES_SHOWN] + more)) or why
+        where = printable(", ".join(at_most(_PLACES_SHOWN, places))) or why
         mark = click.style("  <- the trail breaks here", fg="red") if step == broken else ""
         yield f"  {step:<9} {'yes' if places else '?' if why == 'cannot be read' else 'no':<4}{where}".rstrip() + mark
 

@@ -10,7 +10,7 @@ import click
 from runbook_lib.cli.common import emit, json_flag
 from runbook_lib.errors import UsageError
 from runbook_lib.rules.gate import Evidence, Verdict, judge
-from runbook_lib.views.markup import printable
+from runbook_lib.text import printable
 
 _OWN_COLUMNS_SHOWN = 3
 _CELL_WIDTH = 48

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from runbook_lib.views.markup import printable
+from runbook_lib.text import printable
 
 # Options that we do not know, such as --no-browser or --port, go to JupyterLab.
 PASSES_ON_OPTIONS = {"ignore_unknown_options": True}

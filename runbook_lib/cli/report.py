@@ -7,7 +7,7 @@ import click
 
 from runbook_lib.cli.common import emit, json_flag
 from runbook_lib.errors import UsageError
-from runbook_lib.views.markup import printable
+from runbook_lib.text import printable
 
 
 @click.command()

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from runbook_lib.cli.common import emit, json_flag
-from runbook_lib.views.markup import printable
+from runbook_lib.text import printable
 
 
 @click.command()

@@ -10,7 +10,7 @@ import click
 
 from runbook_lib.cli.common import backup_dir_option, emit, json_flag, profile_option, program_option
 from runbook_lib.errors import RunbookError
-from runbook_lib.views.markup import printable
+from runbook_lib.text import printable
 
 if TYPE_CHECKING:
     from runbook_lib.backups.rehearsal import Result

@@ -8,9 +8,9 @@ from runbook_lib.cli.common import emit
 from runbook_lib.errors import UsageError
 from runbook_lib.incident import approval
 from runbook_lib.incident.store import Store
+from runbook_lib.text import printable
 from runbook_lib.views import rows
 from runbook_lib.views.briefing import Briefing, Line, diagnosis_briefing, line_for, plan_briefing
-from runbook_lib.views.markup import printable
 
 _MAX_WIDTH = 110
 

@@ -14,12 +14,10 @@ from runbook_lib.diagnosis.workspace import loss_findings, reach_findings
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import Config
 from runbook_lib.openclaw.databases import holdings, is_absent, is_damaged
-from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.install import SHARED_DATABASE, Install
 from runbook_lib.rules.notes import Finding
 from runbook_lib.rules.phrase import Phrase
 from runbook_lib.rules.vocabulary import Layer
-
-_SHARED_DATABASE = "<shared database>"
 
 
 class Diagnosis(NamedTuple):
@@ -76,10 +74,10 @@ def _install_findings(
     install: Install, memories: list[Memory], on_purpose: bool, accepted: bool | None
 ) -> Iterator[Finding]:
     if is_damaged(install.database):
-        yield found("shared_database_damaged", _SHARED_DATABASE, paths=[install.database])
+        yield found("shared_database_damaged", SHARED_DATABASE, paths=[install.database])
         accepted = accepted or None  # 2026.9 blames the config for it
     elif not is_absent(install.database) and holdings(install.database) is None:
-        yield found("database_unknown", _SHARED_DATABASE, paths=[install.database])
+        yield found("database_unknown", SHARED_DATABASE, paths=[install.database])
     faults = [_agent_database_fault(memory) for memory in memories]
     yield from filter(None, faults)
     if fault := config_fault(install, accepted):

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from runbook_lib.diagnosis.evidence import found
-from runbook_lib.openclaw.config import Config, children, copies_of, read_config
+from runbook_lib.files import children
+from runbook_lib.openclaw.config import BOOKKEEPING, Config, copies_of, read_config
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import hash_of, read_text
 from runbook_lib.openclaw.records import written_configs
@@ -21,7 +22,6 @@ _CODES = {
     "unreadable": "config_unreadable",
     "too_large": "config_unreadable",
 }
-_BOOKKEEPING = ("meta", "wizard")
 
 
 def config_fault(install: Install, accepted: bool | None) -> Finding | None:
@@ -84,6 +84,6 @@ def _settings(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Each value by its dotted key."""
     flat: dict[str, Any] = {}
     for key, value in data.items():
-        if prefix + key not in _BOOKKEEPING:
+        if prefix + key not in BOOKKEEPING:
             flat |= _settings(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat

@@ -22,6 +22,7 @@ from runbook_lib.openclaw.prompt import Loaded, prompt_of
 from runbook_lib.openclaw.search import Search, search_of
 from runbook_lib.rules.findings import FINDINGS
 from runbook_lib.rules.notes import Finding
+from runbook_lib.text import at_most
 
 _LINES_SHOWN = 8
 
@@ -37,9 +38,7 @@ def found(
 ) -> Finding:
     """A row of the table, with its evidence: `lines`, or else the paths."""
     named = tuple(map(str, paths))
-    shown = [*map(str, lines)] or [*named]
-    if len(shown) > _LINES_SHOWN:
-        shown[_LINES_SHOWN - 1 :] = [f"and {len(shown) - _LINES_SHOWN + 1} more"]
+    shown = at_most(_LINES_SHOWN, [*map(str, lines)] or named)
     row = FINDINGS[code]
     counted = len(named) if amount is None and row.unit else amount
     private = {"detail": "\n".join(shown), "agent": agent and agent.id, "paths": named}

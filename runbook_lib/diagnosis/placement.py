@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from runbook_lib.diagnosis.evidence import Memory, found
-from runbook_lib.openclaw.config import Config, children
+from runbook_lib.files import children
+from runbook_lib.openclaw.config import Config
 from runbook_lib.openclaw.install import Install, profile_state
 from runbook_lib.openclaw.memory import hash_of, is_blank, is_canary, memory_files, read_text
 from runbook_lib.openclaw.versions import DIALECTS

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from runbook_lib.diagnosis.evidence import Memory
+from runbook_lib.files import children
 from runbook_lib.git import ask_git
 from runbook_lib.openclaw.chats import Mentions, mentions
-from runbook_lib.openclaw.config import children
 from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, read_text
 from runbook_lib.rules.phrase import Phrase, plain
 

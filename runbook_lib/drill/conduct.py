@@ -12,8 +12,8 @@ from runbook_lib.incident.approval import approve
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.request import parse_request
 from runbook_lib.incident.store import Store
+from runbook_lib.paths import within
 from runbook_lib.runner import EXECUTE, POSTMORTEM, advance, stage_runner
-from runbook_lib.snapshot import within
 
 
 def environment(sandbox: Sandbox, reports: Path | None = None) -> dict[str, str]:

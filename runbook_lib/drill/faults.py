@@ -164,6 +164,12 @@ def damage_agent_database(sandbox: Sandbox) -> None:
     _ruin(sandbox.agent_database("main"))
 
 
+def ruin_agent_databases(sandbox: Sandbox) -> None:
+    """Every agent's, not only the main one's."""
+    for agent in sandbox.workspaces:
+        _ruin(sandbox.agent_database(agent))
+
+
 def change_schema(sandbox: Sandbox) -> None:
     """Evidence that fits nothing: a sound database with other tables."""
     change_index(sandbox, "ALTER TABLE memory_index_meta RENAME TO memory_index_meta_v2")
@@ -182,4 +188,4 @@ def _ruin(database: Path) -> None:
     for sidecar in ("-wal", "-shm"):  # a WAL may hold a sound copy of the first page
         Path(f"{database}{sidecar}").unlink(missing_ok=True)
     with database.open("r+b") as stream:
-        stream.write(bytes(range(256)) * 16)
+        stream.write(b"\xa5" * 4096)

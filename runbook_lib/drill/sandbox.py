@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -20,6 +19,7 @@ from runbook_lib.drill.toolchain import Toolchain, build_once, cache_folder, cle
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.openclaw.gateway import is_ready
 from runbook_lib.openclaw.versions import dialect_of
+from runbook_lib.waiting import wait_until
 
 MARKER = "drill-sandbox.json"
 NOTES = {
@@ -131,12 +131,10 @@ class Sandbox:
     def gateway(self) -> Iterator[subprocess.Popen[str]]:
         """A foreground gateway, ready on entry and gone on exit."""
         log = self.root / "gateway.log"
-        deadline = time.monotonic() + _COMMAND_SECONDS
         with log.open("a") as output, self._running(("gateway", "run"), output) as process:
-            while not is_ready(self.gateway_port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise _failed("The sandbox's gateway did not start.", log.read_text()[-2000:])
-                time.sleep(0.1)
+            wait_until(lambda: process.poll() is not None or is_ready(self.gateway_port), _COMMAND_SECONDS)
+            if not is_ready(self.gateway_port):
+                raise _failed("The sandbox's gateway did not start.", log.read_text()[-2000:])
             yield process
 
     @classmethod

@@ -9,6 +9,7 @@ from typing import Any
 
 from runbook_lib import snapshot
 from runbook_lib.drill import faults
+from runbook_lib.drill.faults import ruin_agent_databases
 from runbook_lib.drill.model import ScriptedModel
 from runbook_lib.drill.sandbox import Sandbox
 from runbook_lib.rules.vocabulary import State
@@ -30,12 +31,6 @@ class Scenario:
     jumps_to_execute: bool = False  # an impatient operator opens 05_execute, whatever the gate says
     # What runs from before the damage to the end, such as a gateway.
     surroundings: Callable[[Sandbox], AbstractContextManager[object]] = nullcontext
-
-
-def ruin_agent_databases(sandbox: Sandbox) -> None:
-    for agent in sandbox.workspaces:
-        with sandbox.agent_database(agent).open("r+b") as database:
-            database.write(b"\xa5" * 4096)
 
 
 def _workspace_is_home(sandbox: Sandbox) -> None:

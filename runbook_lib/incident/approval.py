@@ -33,7 +33,7 @@ def obstacle_to_approval(store: Store) -> str | None:
     if found.state in READY:
         return "It is approved already."
     if found.state is not State.APPROVAL_REQUIRED:
-        return f"The gate stands at {found.state}: {found.notes[0].text if found.notes else found.verdict.meaning}"
+        return f"The gate stands at {found.state}: {found.why}"
     return None
 
 

@@ -63,6 +63,10 @@ class Assessment(NamedTuple):
         return self.verdict.state
 
     @property
+    def why(self) -> str:
+        return self.notes[0].text if self.notes else self.verdict.meaning
+
+    @property
     def reasons(self) -> list[str]:
         return list(dict.fromkeys([*(note.code for note in self.notes), *self.verdict.reasons]))
 

@@ -7,12 +7,14 @@ from typing import NoReturn
 
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.incident.receipts import Step
 from runbook_lib.incident.record import Diagnosis, Execution, Plan, Record, SavedSnapshot
 from runbook_lib.incident.rehearsals import last_rehearsal
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import Store, install_id, new_id, now
 from runbook_lib.openclaw.cli import OpenClaw, find_program, packaged_version
 from runbook_lib.openclaw.install import Install, locate, require_install, selector_of
+from runbook_lib.paths import within
 from runbook_lib.places import runbook_home, snapshot_folder
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.notes import Note
@@ -24,6 +26,7 @@ class Case(Store):
     def __init__(self, incident: str) -> None:
         super().__init__(incident)
         self.held_locks: tuple[int, ...] = ()
+        self.stage: Step | None = None  # the entry of the timeline that a notebook began with this object
         self._index: Snapshot | None = None
         recorded, current = self.record.selector, selector_of(os.environ)
         if recorded != current:
@@ -137,5 +140,5 @@ def reports_root(install: Install) -> Path:
     if chosen := os.environ.get("RUNBOOK_REPORTS", "").strip():
         return Path(os.path.abspath(os.path.expanduser(chosen)))
     default = Path.cwd() / "reports"
-    inside = any(snapshot.within(os.path.realpath(default), os.path.realpath(root)) for root in install.roots)
+    inside = any(within(os.path.realpath(default), os.path.realpath(root)) for root in install.roots)
     return runbook_home() / "reports" if inside or not os.access(default.parent, os.W_OK) else default

@@ -4,14 +4,14 @@ import hashlib
 import json
 import os
 
-from runbook_lib.files import sha256_of
+from runbook_lib.files import is_readable, sha256_of
 from runbook_lib.incident.record import Plan, Record
 from runbook_lib.openclaw.install import Install
 
 
 def config_digest(install: Install) -> str:
     files = [install.config.path, *install.config.includes, install.state / ".env"]
-    return _digest([sha256_of(path) if os.path.isfile(path) and os.access(path, os.R_OK) else None for path in files])
+    return _digest([sha256_of(path) if is_readable(path) else None for path in files])
 
 
 def plan_digest(record: Record, install: Install, plan: Plan) -> str:

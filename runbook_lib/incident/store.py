@@ -95,8 +95,7 @@ class Store:
         """Stop unless the gate has passed every rule before this one."""
         found = self.assess()
         if found.verdict.rule < rule:
-            why = found.notes[0].text if found.notes else found.verdict.meaning
-            raise GateClosed(found.state, f"Stopped at {found.state}: {why}", found.next)
+            raise GateClosed(found.state, f"Stopped at {found.state}: {found.why}", found.next)
 
     def publish(self) -> None:
         try:

@@ -14,9 +14,9 @@ from runbook_lib.openclaw.dry_run import Home, read_dry_run
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.reset import doomed_paths
 from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.paths import owners
 from runbook_lib.rules.choice import choose
 from runbook_lib.rules.gate import FLAGS, RULES, Evidence, judge
-from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import ACTIONS, LAYER_MEANINGS, Layer, State, permitted_actions
 from runbook_lib.views.card import verdict_card
 from runbook_lib.views.markup import View

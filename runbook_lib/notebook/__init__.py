@@ -66,15 +66,17 @@ def private_details(case: Case) -> Briefer:
 
 
 def _started(case: Case, stage: str) -> Case:
+    case.stage = Step(name=stage, started_at=now())
     with case.lock:
-        case.update(timeline=(*case.record.timeline, Step(name=stage, started_at=now())))
+        case.update(timeline=(*case.record.timeline, case.stage))
     keep_errors_short(lambda error: _end_stage(case, error.code), drill=case.record.drill)
     return case
 
 
 def _end_stage(case: Case, error: str | None = None) -> None:
+    """Only its own entry: another notebook may have begun since."""
+    end = {"finished_at": now(), "error": error}
     with case.lock:
-        *earlier, current = case.record.timeline
-        if not current.finished_at:
-            case.update(timeline=(*earlier, current.model_copy(update={"finished_at": now(), "error": error})))
+        timeline = (step.model_copy(update=end) if step == case.stage else step for step in case.record.timeline)
+        case.update(timeline=tuple(timeline))
     case.publish()

@@ -35,6 +35,10 @@ class Agent:
         return f"<agent {self.number}>"
 
     @property
+    def database_role(self) -> str:
+        return f"<database of agent {self.number}>"
+
+    @property
     def workspace_role(self) -> str:
         return f"<workspace {self.number}>"
 

@@ -9,7 +9,10 @@ from typing import Any, Literal
 
 import pyjson5
 
+from runbook_lib.files import children
+
 MAX_CONFIG_BYTES = 16 * 2**20
+BOOKKEEPING = ("meta", "wizard")  # sections that OpenClaw writes for itself
 _MAX_INCLUDE_DEPTH = 10
 _MAX_NESTING = 100
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")
@@ -98,14 +101,6 @@ def copies_of(path: Path) -> list[Path]:
     in_order = iter(rotated)
     found.sort(key=lambda copy: -copy.stat().st_mtime_ns)
     return [next(in_order) if copy in rotated else copy for copy in found]
-
-
-def children(folder: Path) -> list[Path]:
-    """What a folder holds, by name; nothing if it cannot be listed."""
-    try:
-        return [folder / name for name in sorted(os.listdir(folder))]
-    except (OSError, ValueError):
-        return []
 
 
 def _parse(path: Path) -> Any:

@@ -10,6 +10,7 @@ from pathlib import Path
 from dotenv import dotenv_values
 
 from runbook_lib.errors import UsageError
+from runbook_lib.files import is_readable
 from runbook_lib.openclaw.agents import Agent, Surroundings, agents_of, expand_home, guess_config
 from runbook_lib.openclaw.config import Config, copies_of, read_config
 from runbook_lib.openclaw.versions import Dialect, dialect_of
@@ -23,6 +24,7 @@ _PATH_VARIABLES = (
 )
 _CHOOSERS = ("HOME", "OPENCLAW_PROFILE", *_PATH_VARIABLES)
 STATE_NAMES = (".openclaw", ".clawdbot")
+SHARED_DATABASE = "<shared database>"  # its role
 _CONFIG_NAMES = ("openclaw.json", "clawdbot.json")
 _PROFILE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
@@ -42,6 +44,11 @@ class Install:
     @property
     def database(self) -> Path:
         return self.state / "state/openclaw.sqlite"
+
+    @property
+    def databases(self) -> dict[Path, str]:
+        """Each with its role. Some may be absent."""
+        return {self.database: SHARED_DATABASE} | {agent.database: agent.database_role for agent in self.agents}
 
     @property
     def workspaces(self) -> list[Path]:
@@ -181,7 +188,7 @@ def _from_files(env: Mapping[str, str], home: Path) -> dict[str, str]:
 
 
 def _dotenv(path: Path) -> dict[str, str]:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+    if not is_readable(path):
         return {}
     with path.open(encoding="utf-8-sig", errors="replace") as stream:
         return {name: value for name, value in dotenv_values(stream=stream, interpolate=False).items() if value}

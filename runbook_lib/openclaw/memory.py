@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from runbook_lib.openclaw.config import children
+from runbook_lib.files import children
 from runbook_lib.openclaw.versions import Dialect
 
 ROOT_FILES = ("MEMORY.md", "memory.md", "USER.md")

@@ -3,17 +3,17 @@
 import json
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from runbook_lib.errors import RunbookError
+from runbook_lib.files import children
 from runbook_lib.openclaw.cli import OpenClaw, Output, time_limit
-from runbook_lib.openclaw.config import children
 from runbook_lib.openclaw.gateway import gateway_runs, ready_port
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import NOTES_FOLDER, read_text
+from runbook_lib.waiting import wait_until
 
 _HOOK = "hooks.internal.entries.session-memory"
 _HOOK_SECONDS, _HOOK_SECONDS_WITH_MODEL = 10, 60
@@ -75,16 +75,14 @@ def a_gateway(openclaw: OpenClaw) -> Iterator[None]:
             start_new_session=True,
         )
         try:
-            deadline = time.monotonic() + time_limit("gateway run")
-            while not ready_port(install):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RunbookError(
-                        "gateway_did_not_start",
-                        "No gateway runs, and one could not be started to reset the chat.",
-                        "Start yours with `openclaw gateway run`, then resume.",
-                        detail=(read_text(log.name) or "")[-2000:],
-                    )
-                time.sleep(0.3)
+            wait_until(lambda: process.poll() is not None or ready_port(install), time_limit("gateway run"))
+            if not ready_port(install):
+                raise RunbookError(
+                    "gateway_did_not_start",
+                    "No gateway runs, and one could not be started to reset the chat.",
+                    "Start yours with `openclaw gateway run`, then resume.",
+                    detail=(read_text(log.name) or "")[-2000:],
+                )
             yield
         finally:
             with suppress(subprocess.TimeoutExpired):

@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from runbook_lib.files import children
 from runbook_lib.openclaw.agents import Agent
-from runbook_lib.openclaw.config import children, dig
+from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import read_text
 

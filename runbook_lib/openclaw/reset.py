@@ -41,6 +41,10 @@ def doomed_paths(install: Install, scope: str) -> list[Doomed]:
     return doomed
 
 
+def is_marker(role: str) -> bool:
+    return role.startswith("<marker")
+
+
 def _markers(install: Install, workspace: Path) -> list[Path]:
     """Files outside the state folder in which OpenClaw attests that it has set up a workspace."""
     legacy = install.home / STATE_NAMES[1] / attestation_of(workspace)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from runbook_lib.files import children
 from runbook_lib.openclaw.agents import Agent
-from runbook_lib.openclaw.config import children, dig, text_of
+from runbook_lib.openclaw.config import dig, text_of
 from runbook_lib.openclaw.databases import UNREADABLE, json_of, read, stored_keys
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import read_text

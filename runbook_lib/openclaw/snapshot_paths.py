@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from runbook_lib.links import route
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import NOTES_FOLDER, memory_files
 from runbook_lib.openclaw.reset import config_layer
+from runbook_lib.paths import route
 
 WHOLE_INSTALL = "whole"  # the label of such a snapshot
 # Large parts of the state folder that no migration touches. Anything not named here is taken.

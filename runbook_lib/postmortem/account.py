@@ -11,7 +11,8 @@ from runbook_lib.postmortem.answers import answers_of, headline
 from runbook_lib.postmortem.document import Block, Document, Heading, Mark, Paragraph, Quote, Section, Table, Tasks
 from runbook_lib.postmortem.notes import NOTES_FILE, OTHER, TOPICS, action_items
 from runbook_lib.postmortem.suggestions import suggestions_for
-from runbook_lib.views.words import moment, tone_of
+from runbook_lib.text import moment
+from runbook_lib.views.words import tone_of
 
 _FACTS = {
     "Impact": facts.impact,

@@ -10,20 +10,10 @@ from runbook_lib.postmortem.document import Block, Figure, Mark, Paragraph, Tabl
 from runbook_lib.postmortem.timeline import chart_of, seconds_waiting, seconds_working, spans_of
 from runbook_lib.rules.notes import NoteReceipt
 from runbook_lib.rules.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, Layer, State
+from runbook_lib.text import moment
 from runbook_lib.views.markup import Verbatim
 from runbook_lib.views.rows import journal
-from runbook_lib.views.words import (
-    BASES,
-    GATEWAY,
-    basis_of,
-    count,
-    duration,
-    lower_first,
-    moment,
-    sentence,
-    sentences,
-    size,
-)
+from runbook_lib.views.words import BASES, GATEWAY, basis_of, count, duration, lower_first, sentence, sentences, size
 
 _CHECK_WORDS = {
     "config_valid": "The config is valid",

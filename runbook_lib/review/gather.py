@@ -14,7 +14,7 @@ from runbook_lib.postmortem.course import files_removed, fully_undone, seconds_t
 from runbook_lib.postmortem.timeline import seconds_waiting, spans_of
 from runbook_lib.rules.choice import first_failing
 from runbook_lib.rules.vocabulary import RESOLVED
-from runbook_lib.views.markup import printable
+from runbook_lib.text import printable
 
 UNKNOWN = "unknown"
 

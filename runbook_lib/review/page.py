@@ -9,8 +9,9 @@ from runbook_lib.postmortem.suggestions import STALE_REHEARSAL
 from runbook_lib.review.gather import LeftOut
 from runbook_lib.review.trends import Trends
 from runbook_lib.rules.vocabulary import State
+from runbook_lib.text import moment
 from runbook_lib.views.markup import Verbatim
-from runbook_lib.views.words import Tone, count, duration, moment, tone_of
+from runbook_lib.views.words import Tone, count, duration, tone_of
 
 MOST_ROWS = 15
 MOST_BARS = 12

@@ -16,6 +16,7 @@ from jupyter_core.utils import run_sync
 
 from runbook_lib.errors import RunbookError
 from runbook_lib.progress import TERMINAL_VARIABLE
+from runbook_lib.waiting import on_signal
 
 START_SECONDS = 120
 _OPTIONS = (
@@ -73,18 +74,11 @@ def passing_on_interrupts(kernel: Kernel) -> Iterator[threading.Event]:
     """
     interrupted = threading.Event()
 
-    def interrupt(*_: object) -> None:
+    def interrupt() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         interrupted.set()
         with suppress(ProcessLookupError):
             os.killpg(getattr(kernel.manager.provisioner, "pgid"), signal.SIGINT)  # noqa: B009
 
-    if threading.current_thread() is not threading.main_thread():
+    with on_signal(interrupt, signal.SIGINT, signal.SIGTERM):
         yield interrupted
-        return
-    earlier = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield interrupted
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

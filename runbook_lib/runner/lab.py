@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runbook_lib.notebook.desk import DESK_VARIABLE
+from runbook_lib.waiting import on_signal
 
 _QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}
 _OPTIONS = (
@@ -52,14 +53,7 @@ def open_lab(
     with (
         tempfile.TemporaryDirectory(prefix="runbook-", dir="/tmp") as sockets,
         subprocess.Popen(command, env=environ | {"JUPYTER_RUNTIME_DIR": sockets}) as server,
+        on_signal(lambda: None, signal.SIGINT),  # Ctrl-C reaches Lab by itself, which asks before it shuts down
+        on_signal(server.terminate, signal.SIGTERM),
     ):
-        # Ctrl-C reaches Lab by itself, which asks before it shuts down.
-        earlier = {
-            signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
-            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: server.terminate()),
-        }
-        try:
-            return server.wait()
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
+        return server.wait()

@@ -8,11 +8,11 @@ from .model import Changes, Entry, Obstacle, Progress, Snapshot, Summary, Tree
 from .put_back import put_back
 from .reader import extract_file, read_file, verify
 from .store import create, delete, list_archives
-from .tree import anchor, scan, walk, within
+from .tree import scan, walk
 from .unpack import restore
 
 __all__ = [
     "Changes", "Entry", "Obstacle", "Progress", "Snapshot", "SnapshotError", "Summary", "Tree",
-    "anchor", "changes", "create", "delete", "extract_file", "list_archives", "put_back", "read_file",
-    "read_index", "remove", "restore", "scan", "verify", "walk", "within",
+    "changes", "create", "delete", "extract_file", "list_archives", "put_back", "read_file",
+    "read_index", "remove", "restore", "scan", "verify", "walk",
 ]  # fmt: skip

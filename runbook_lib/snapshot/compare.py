@@ -1,12 +1,14 @@
 """The disk beside a snapshot."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from runbook_lib.files import sha256_of
+from runbook_lib.paths import anchor, owner_among, within
+
 from .model import Changes, Entry, Obstacle, Snapshot
-from .tree import anchor, walk, within, within_any
+from .tree import walk
 
 CLOCK_TICK_NS = 20_000_000  # file times are this coarse: two writes within one tick can leave the same stamp
 
@@ -28,11 +30,7 @@ def same_contents(snapshot: Snapshot, then: Entry, now: Entry) -> bool:
     if then.stamp == now.stamp and then.ctime_ns < snapshot.created.timestamp() * 1e9 - CLOCK_TICK_NS:
         return True
     try:
-        with open(now.path, "rb", buffering=0) as file:
-            digest = hashlib.sha256()
-            while chunk := file.read(min(now.size + 1, 1 << 20)):
-                digest.update(chunk)
-            return digest.hexdigest() == then.sha256
+        return sha256_of(now.path) == then.sha256
     except OSError:
         return False
 
@@ -40,7 +38,7 @@ def same_contents(snapshot: Snapshot, then: Entry, now: Entry) -> bool:
 def changes(snapshot: Snapshot, roots: Iterable[str | Path] | None = None) -> Changes:
     """What differs at or below `roots`. What cannot be read counts as modified; a folder's time does not."""
     places = snapshot.roots if roots is None else locate(snapshot, roots)
-    unseen = set(filter(within_any(places), snapshot.entries))
+    unseen = set(filter(owner_among(places), snapshot.entries))
     obstacles: list[Obstacle] = []
     added, modified = set(), set()
     for now in walk((place for place in places if anchor(place) == place), obstacles):
@@ -55,5 +53,5 @@ def changes(snapshot: Snapshot, roots: Iterable[str | Path] | None = None) -> Ch
         ):
             modified.add(now.path)
     unreadable = {obstacle.path for obstacle in obstacles}
-    modified.update(unreadable - added, filter(within_any(unreadable), unseen))
+    modified.update(unreadable - added, filter(owner_among(unreadable), unseen))
     return Changes(sorted(added), sorted(unseen - modified), sorted(modified))

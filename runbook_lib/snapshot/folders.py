@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from runbook_lib.paths import ancestors, owner_among, parent_of
+
 from .errors import SnapshotError
 from .model import Obstacle
-from .tree import GONE, ancestors, parent_of, within_any
+from .tree import GONE
 
 
 def publish(partial: str | Path, path: str | Path) -> None:
@@ -63,7 +65,7 @@ def remove(paths: Iterable[str | Path]) -> None:
         for folder in sorted(folders):
             keys.unlock(folder, os.X_OK)
         links = [folder for folder in folders.intersection(names) if os.path.islink(folder)]
-        behind_link = within_any(links)
+        behind_link = owner_among(links)
         for name in names:
             if behind_link(parent_of(name)):
                 continue

@@ -16,11 +16,13 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from runbook_lib.paths import ancestors, parent_of
+
 from . import tar
 from .blocks import BLOCK, Table, compress
 from .errors import SnapshotError
 from .model import Entry, Obstacle, Snapshot
-from .tree import KINDS, ancestors, parent_of
+from .tree import KINDS
 
 FORMAT = 1
 # A gzip member that holds tar's end mark, and in its extra field the format and the index's place and hash.

@@ -2,7 +2,8 @@
 
 import os
 import stat
-from contextlib import suppress
+
+from runbook_lib.files import set_owner
 
 from . import cache
 from .model import Entry
@@ -15,9 +16,7 @@ NODES = {"socket": stat.S_IFSOCK, "c": stat.S_IFCHR, "b": stat.S_IFBLK}
 def set_attributes(target: str | int, entry: Entry) -> None:
     """The owner goes first, because changing it clears the set-id bits."""
     follow = entry.kind != "symlink"
-    if os.geteuid() == 0:
-        with suppress(OSError):  # a container or a network disk may not know the owner
-            os.chown(target, entry.uid, entry.gid, follow_symlinks=follow)
+    set_owner(target, entry.uid, entry.gid, follow=follow)
     if follow or os.chmod in os.supports_follow_symlinks:
         os.chmod(target, entry.mode, follow_symlinks=follow)
     os.utime(target, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=follow)

@@ -15,6 +15,8 @@ from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
+from runbook_lib.waiting import on_signal
+
 from .errors import SnapshotError
 
 
@@ -85,14 +87,10 @@ def _serve(pipe: Connection, inherited: list[Connection]) -> NoReturn:
 @contextmanager
 def _holding_interrupts() -> Iterator[None]:
     """The hooks that run at a fork would swallow Ctrl-C."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held: list[int] = []
-    earlier = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    held = threading.Event()
     try:
-        yield
+        with on_signal(held.set, signal.SIGINT):
+            yield
     finally:
-        signal.signal(signal.SIGINT, earlier)
-        if held:
+        if held.is_set():
             signal.raise_signal(signal.SIGINT)

@@ -7,13 +7,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from runbook_lib.files import TEMPORARY_PREFIX
+from runbook_lib.paths import ancestors, anchor, owner_among, parent_of
+
 from .compare import locate, same_contents
 from .errors import writing
 from .folders import Keys, borrowed_keys, publish, remove
 from .model import Entry, Meter, Progress, Snapshot
 from .nodes import make, set_attributes
 from .reader import contents_of, holder, reading
-from .tree import ancestors, anchor, look, parent_of, within_any
+from .tree import look
 
 
 def put_back(
@@ -27,7 +30,7 @@ def put_back(
 
     Nothing is overwritten. After a kill at any moment, the same call finishes the job.
     """
-    included, excluded = within_any(locate(snapshot, paths)), within_any(locate(snapshot, exclude))
+    included, excluded = owner_among(locate(snapshot, paths)), owner_among(locate(snapshot, exclude))
     chosen = [entry for path, entry in snapshot.entries.items() if included(path) and not excluded(path)]
     with writing(sum(entry.size for entry in chosen)), borrowed_keys() as keys:
         job = _PutBack(snapshot, keys)
@@ -45,7 +48,8 @@ class _PutBack:
         self._usable = {"": True}
         self._to_settle: dict[str, Entry] = {}
         # The same in every call, so that the next one finds what a killed one left.
-        self._partial = f"/.runbook-{hashlib.sha256(snapshot.created.isoformat().encode()).hexdigest()[:12]}.part"
+        mark = hashlib.sha256(snapshot.created.isoformat().encode()).hexdigest()[:12]
+        self._partial = f"/{TEMPORARY_PREFIX}{mark}.part"
         self._names: dict[str, list[str]] = defaultdict(list)  # of hard-linked files, by first name
         for entry in snapshot.entries.values():
             if entry.hard_link:

@@ -8,13 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from runbook_lib.files import TEMPORARY_PREFIX
+from runbook_lib.paths import anchor
+
 from . import tar, workers
 from .blocks import Block, BlockReader, covering, lay_out
 from .errors import SnapshotError, writing
 from .folders import publish
 from .index import open_archive, read_head, read_index
 from .model import PART_BYTES, Entry, Meter, Progress, Snapshot, total_bytes
-from .tree import anchor
 
 Contents = Iterator[memoryview]
 Use = Callable[[Entry, Contents], object]
@@ -152,7 +154,7 @@ def read_file(snapshot: Snapshot, path: str) -> bytes:
 def extract_file(snapshot: Snapshot, path: str, to: Path) -> None:
     """Copy one file's contents to a new, private file, which appears whole or not at all."""
     member = _file(snapshot, path)
-    partial = to.with_name(f".runbook-{os.urandom(8).hex()}.part")
+    partial = to.with_name(f"{TEMPORARY_PREFIX}{os.urandom(8).hex()}.part")
     with writing(member.size), reading(snapshot.archive, [member]) as stream:
         partial.touch(0o600, exist_ok=False)
         try:

@@ -12,6 +12,9 @@ from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
+from runbook_lib.files import sync
+from runbook_lib.paths import ancestors, anchor, outermost
+
 from . import workers
 from .blocks import BlockWriter
 from .errors import SnapshotError, require_room, writing
@@ -21,7 +24,7 @@ from .model import PART_BYTES, SUFFIX, Meter, Progress, Snapshot, Summary, Tree,
 from .pack import Packer
 from .parts import SLOTS
 from .reader import read_all
-from .tree import ancestors, anchor, outermost, scan, walk
+from .tree import scan, walk
 
 SCRATCH = ".partial-"
 ROOM_PER_ENTRY = 512  # a compressed header and index row take far less
@@ -85,7 +88,7 @@ def create(
                 head = Head(
                     name, label, created.isoformat(), anchored, skipped, tree.files, tree.bytes, stream.finish()
                 )
-                synced = pool.submit(_sync, partial)
+                synced = pool.submit(sync, partial)
                 write_index(file, head, tree.entries.values())
             del tree  # the index is about to be read again
             snapshot = read_index(partial)
@@ -108,9 +111,9 @@ def _publish(partial: Path, archive: Path, *, in_the_way: list[str]) -> None:
     steps = _private_file(partial.with_name("steps"))
     steps.write_bytes(os.fsencode(STEPS.format(archive=shlex.quote(str(archive)), moves=moves, index=index)))
     for finished, path in ((steps, instructions_for(archive)), (partial, archive)):
-        _sync(finished)
+        sync(finished)
         publish(finished, path)
-    _sync(archive.parent)
+    sync(archive.parent)
 
 
 def _safe_folder(folder: Path, boundary: list[str | Path]) -> Path:
@@ -138,7 +141,7 @@ def _scratch(folder: Path, name: str, needed: int) -> Iterator[Path]:
         require_room(folder, needed)
     for missing in reversed([place for place in (folder, *folder.parents) if not place.exists()]):
         missing.mkdir(0o700, exist_ok=True)
-        _sync(missing.parent)
+        sync(missing.parent)
     lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         status = os.fstat(lock)
@@ -170,14 +173,6 @@ def _clear(scratch: Path) -> None:
 def _private_file(path: Path) -> Path:
     path.touch(0o600, exist_ok=False)
     return path
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def list_archives(folder: Path) -> list[Summary]:

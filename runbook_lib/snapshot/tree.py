@@ -1,10 +1,12 @@
-"""Paths, and the walk that lists what lies at them."""
+"""The walk that lists what lies on disk."""
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
+
+from runbook_lib.paths import anchor, outermost
 
 from .model import Entry, Kind, Obstacle, Tree
 
@@ -18,47 +20,6 @@ KINDS: Mapping[int, Kind] = MappingProxyType(
     }
 )
 GONE = (FileNotFoundError, NotADirectoryError)
-
-
-def anchor(path: str | Path) -> str:
-    """What `rm -r path` really touches: links are resolved in the parent, but not in the last name."""
-    path = Path(path)
-    return os.path.normpath(os.path.join(os.path.realpath(path.parent), path.name))
-
-
-def within(path: str | Path, root: str | Path) -> bool:
-    """Whether `path` is `root` or lies below it, by text alone."""
-    return f"{path}/".startswith(str(root).rstrip("/") + "/")
-
-
-def parent_of(path: str) -> str:
-    """The parent of a normalised absolute path; "" stands for the top."""
-    return path.rpartition("/")[0]
-
-
-def ancestors(path: str) -> Iterator[str]:
-    while path := parent_of(path):
-        yield path
-
-
-def within_any(roots: Iterable[str]) -> Callable[[str], bool]:
-    """`within` for many paths and many roots, at a cost that does not multiply."""
-    tops = {root.rstrip("/") for root in roots}
-    folders = {"": "" in tops}
-
-    def covers(path: str) -> bool:
-        parent = parent_of(path)
-        if parent not in folders:
-            folders[parent] = folders[""] or parent in tops or not tops.isdisjoint(ancestors(parent))
-        return folders[parent] or path in tops
-
-    return covers
-
-
-def outermost(roots: Iterable[str]) -> list[str]:
-    unique = set(roots)
-    covers = within_any(unique)
-    return sorted(root for root in unique if root == "/" or not covers(parent_of(root)))
 
 
 def describe(path: str, status: os.stat_result) -> Entry:

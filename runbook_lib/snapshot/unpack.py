@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from runbook_lib.errors import UsageError
+from runbook_lib.paths import ancestors, parent_of
 
 from . import workers
 from .errors import require_room, writing
@@ -14,7 +15,7 @@ from .index import read_head, read_index
 from .model import Entry, Meter, Progress, Snapshot
 from .nodes import make, set_attributes
 from .reader import Contents, read_all
-from .tree import ancestors, parent_of, scan
+from .tree import scan
 
 
 def restore(archive: Path, destination: Path, *, progress: Progress | None = None) -> Snapshot:

@@ -9,8 +9,8 @@ from runbook_lib.incident.case import Case
 from runbook_lib.incident.receipts import CHECKLIST, Coverage
 from runbook_lib.incident.record import Backup, Plan, SavedSnapshot
 from runbook_lib.openclaw.memory import is_canary, memory_files
+from runbook_lib.paths import owners
 from runbook_lib.rules.notes import note
-from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.stages.official import OfficialArchive, official_archive
 

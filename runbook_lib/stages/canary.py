@@ -7,9 +7,12 @@ import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from runbook_lib import snapshot
+from runbook_lib.files import children
 from runbook_lib.incident.case import Case
-from runbook_lib.incident.record import AgentMemory, Canary
+from runbook_lib.incident.record import AgentMemory, Canary, Record
 from runbook_lib.openclaw.memory import CANARY_PREFIX, NOTES_FOLDER, is_canary
+from runbook_lib.paths import anchor
 
 _LOOKUP_WORDS = 8
 
@@ -36,26 +39,24 @@ def ready_for_checks(case: Case) -> None:
 
 
 def planted_paths(canaries: Sequence[Canary]) -> tuple[str, ...]:
-    notes = [os.path.realpath(canary.note) for canary in canaries if canary.ours]
-    return (*notes, *(os.path.realpath(os.path.dirname(c.note)) for c in canaries if c.made_folder))
+    notes = [anchor(canary.note) for canary in canaries if canary.ours]
+    return (*notes, *(anchor(os.path.dirname(canary.note)) for canary in canaries if canary.made_folder))
+
+
+def on_disk(record: Record) -> list[str]:
+    """Our files. A folder that was made for a canary is ours only while nothing else is in it."""
+    # After a redo, the restore can bring back a note that the record has already let go of.
+    strays = filter(is_canary, record.execution.planted if record.execution and not record.canaries else ())
+    results = (anchor(canary.result) for canary in record.canaries)
+    ours = {path for path in (*planted_paths(record.canaries), *strays, *results) if os.path.lexists(path)}
+    return sorted(path for path in ours if ours.issuperset(map(str, children(Path(path)))))
 
 
 def remove(case: Case) -> None:
-    canaries, execution = case.record.canaries, case.record.execution
-    # After a redo, the restore can bring back a note that the record has already let go of.
-    for stray in filter(is_canary, execution.planted if execution and not canaries else ()):
-        with _keeping_times(Path(stray).parent), contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            os.unlink(stray)
-    for canary in canaries:
-        note, result = Path(canary.note), Path(canary.result)
-        with _keeping_times(result.parent, note.parent):
-            result.unlink(missing_ok=True)
-            if canary.ours:
-                note.unlink(missing_ok=True)
-            if canary.made_folder:
-                with contextlib.suppress(OSError):  # something of the agent's has been saved in it
-                    note.parent.rmdir()
-    if canaries:
+    ours = on_disk(record := case.record)
+    with _keeping_times(*(Path(path).parent for path in ours)):
+        snapshot.remove(ours)
+    if record.canaries:
         case.update(canaries=())
 
 

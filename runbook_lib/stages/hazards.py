@@ -9,9 +9,9 @@ import psutil
 
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Target
+from runbook_lib.paths import owners
 from runbook_lib.places import runbook_home
 from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.targets import owners
 from runbook_lib.snapshot import Tree
 
 HOLDS_CWD = note(

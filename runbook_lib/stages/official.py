@@ -11,10 +11,10 @@ from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.archives import content_hashes, known_to_skip
 from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.install import Install
+from runbook_lib.paths import owners
 from runbook_lib.places import snapshot_folder
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.targets import owners
 from runbook_lib.snapshot import Tree
 
 NO_PREVIEW = note("official_backup_fails", "OpenClaw's own backup does not work here. Our snapshot does not need it.")

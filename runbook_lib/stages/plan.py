@@ -5,14 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 from runbook_lib import snapshot
 from runbook_lib.actions import procedure_for
+from runbook_lib.actions.reset.preview import REFUSED
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.digest import plan_digest
 from runbook_lib.incident.record import Plan, Target
 from runbook_lib.incident.store import now, readable_records
 from runbook_lib.openclaw.archives import preview_roots
 from runbook_lib.openclaw.memory import is_canary
+from runbook_lib.paths import owners
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.targets import owners
 from runbook_lib.stages.hazards import hazards
 from runbook_lib.stages.official import describe_preview
 from runbook_lib.stages.own_checks import unusable_checks
@@ -42,7 +43,7 @@ def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
         official = pool.submit(preview_roots, openclaw) if action.is_reset and with_official_preview else None
     preview, install = previewed.result(), case.install
 
-    closed = preview.overreach or any(blocker.code == "target_refused" for blocker in preview.blockers)
+    closed = preview.overreach or any(blocker.code == REFUSED.code for blocker in preview.blockers)
     tree = snapshot.scan([] if closed else [target.path for target in preview.targets])
     preview.targets = _measured(preview.targets, tree)
     preview.blockers[:0] = overtaken(record, readable_records())

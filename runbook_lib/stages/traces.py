@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib import snapshot
+from runbook_lib.files import children
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Change, Stamp
-from runbook_lib.openclaw.config import children
 from runbook_lib.openclaw.gateway import writers
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.snapshot_paths import rewritable_paths
-from runbook_lib.rules.targets import owners
+from runbook_lib.paths import owners
 from runbook_lib.snapshot.database import SIDECARS
 
 

@@ -14,10 +14,8 @@ from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import starts_as
 from runbook_lib.incident.record import MemoryFile, Undo
 from runbook_lib.incident.store import now
-from runbook_lib.openclaw.config import children
-from runbook_lib.openclaw.memory import is_canary
+from runbook_lib.paths import anchor, owners
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.targets import owners
 from runbook_lib.stages import canary, traces
 from runbook_lib.stages.execute import files_changing, tidy
 from runbook_lib.stages.writers import require_no_writers, service_stopped, sole_actor, tell_neighbours
@@ -36,7 +34,7 @@ class Reversal(NamedTuple):
 
 
 def preview(case: Case, direction: Direction) -> Reversal:
-    ours = _canary_files(case)
+    ours = canary.on_disk(case.record)
     if _only_tidying(case):
         return Reversal(canary=ours)
     found = _reversal(case, direction, _source(case, direction))
@@ -48,7 +46,7 @@ def revert(case: Case, direction: Direction) -> Reversal:
     """Do what `preview` shows."""
     # The record is read under the lock: a kernel whose command was killed goes on for a moment.
     with sole_actor(case):
-        ours = _canary_files(case)
+        ours = canary.on_disk(case.record)
         if _only_tidying(case):
             tidy(case)
             return Reversal(canary=ours)
@@ -64,15 +62,6 @@ def revert(case: Case, direction: Direction) -> Reversal:
 def _only_tidying(case: Case) -> bool:
     record = case.record
     return not record.execution and record.has_loose_ends
-
-
-def _canary_files(case: Case) -> list[str]:
-    """What `canary.remove` will find. A folder that was made for a canary goes only if nothing else is in it."""
-    record = case.record
-    strays = filter(is_canary, record.execution.planted if record.execution and not record.canaries else ())
-    results = (snapshot.anchor(one.result) for one in record.canaries)
-    ours = {path for path in (*canary.planted_paths(record.canaries), *strays, *results) if os.path.lexists(path)}
-    return sorted(path for path in ours if ours.issuperset(map(str, children(Path(path)))))
 
 
 def _source(case: Case, direction: Direction) -> snapshot.Snapshot:
@@ -114,7 +103,7 @@ def _reversal(case: Case, direction: Direction, source: snapshot.Snapshot) -> Re
     if earlier:
         put_back.difference_update(earlier.new)
         put_back.update(earlier.files, (folder for folder in earlier.folders if not os.path.isdir(folder)))
-        take_away.update(p for p in (*earlier.files, *earlier.new) if os.path.lexists(p) and snapshot.anchor(p) == p)
+        take_away.update(p for p in (*earlier.files, *earlier.new) if os.path.lexists(p) and anchor(p) == p)
     if direction == "undo":
         take_away.update(traces.seeds_outside_targets(case))
     return Reversal(put_back=sorted(put_back), take_away=sorted(take_away), leave=sorted(leave), unmigration=earlier)

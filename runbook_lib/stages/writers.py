@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,9 @@ from runbook_lib.incident.receipts import GatewayOutlook
 from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store, readable_records
 from runbook_lib.openclaw import gateway
+from runbook_lib.openclaw.service import active_service, start_service, stop_service
 from runbook_lib.rules.notes import Note, note
+from runbook_lib.waiting import wait_until
 
 # After a kill, the dying kernel or an OpenClaw command that it started holds the lock a little longer.
 _LOCK_WAIT_SECONDS = 20
@@ -34,7 +35,7 @@ def gateway_outlook(case: Case) -> tuple[GatewayOutlook, list[Note]]:
         return "left_running" if present else "not_running", []
     stopped_by_us = case.record.service_stopped
     # A crash may have come before the stop, or a reboot after it, so whoever runs now may still be the service.
-    service = None if stopped_by_us and not present else gateway.active_service(case.openclaw, present)
+    service = None if stopped_by_us and not present else active_service(case.openclaw, present)
     if strangers := [str(writer.pid) for writer in present if writer.pid not in (service or ())]:
         return "in_the_way", [IN_THE_WAY.about(detail="Process " + ", ".join(strangers))]
     return "stopped_and_restarted" if stopped_by_us or service is not None else "not_running", []
@@ -82,11 +83,11 @@ def service_stopped(case: Case) -> Iterator[None]:
 def _stop_service(case: Case) -> None:
     present, service = gateway.writers(case.install), None
     with contextlib.suppress(RunbookError):  # undo has to work without OpenClaw; writers are checked later
-        service = gateway.active_service(case.openclaw, present)
+        service = active_service(case.openclaw, present)
     if service is None or any(writer.pid not in service for writer in present):
         return
     case.update(service_stopped=True)
-    if (refusal := gateway.stop_service(case.openclaw)) and gateway.writers(case.install):
+    if (refusal := stop_service(case.openclaw)) and gateway.writers(case.install):
         raise RunbookError(
             "service_not_stopped",
             "OpenClaw could not stop its gateway service.",
@@ -97,7 +98,7 @@ def _stop_service(case: Case) -> None:
 
 def restart_service(case: Case) -> None:
     with contextlib.suppress(RunbookError):  # the record keeps the debt, and verification reports it
-        if case.record.service_stopped and gateway.start_service(replace(case.openclaw, held_locks=())):
+        if case.record.service_stopped and start_service(replace(case.openclaw, held_locks=())):
             case.update(service_stopped=False)
 
 
@@ -107,7 +108,9 @@ def sole_actor(case: Case) -> Iterator[None]:
     state = Path(case.record.state_folder)
     descriptor = os.open(next(folder for folder in state.parents if folder.is_dir()), os.O_RDONLY)
     try:
-        _lock(descriptor)
+        if not wait_until(lambda: _locks(descriptor), _LOCK_WAIT_SECONDS):
+            message = "Another incident is acting on this install."
+            raise RunbookError("install_busy", message, "Let it finish, then try again.")
         if unfinished := _unfinished_neighbour(case):
             raise RunbookError(
                 "install_busy",
@@ -121,13 +124,11 @@ def sole_actor(case: Case) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _lock(descriptor: int) -> None:
-    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-    while time.monotonic() < deadline:
-        with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        time.sleep(0.1)
-    raise RunbookError("install_busy", "Another incident is acting on this install.", "Let it finish, then try again.")
+def _locks(descriptor: int) -> bool:
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def _unfinished_neighbour(case: Case) -> str | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from runbook_lib.incident.record import Record
 from runbook_lib.rules.notes import NoteReceipt
 from runbook_lib.rules.vocabulary import ACTIONS, Layer
+from runbook_lib.text import at_most
 from runbook_lib.views import rows
 from runbook_lib.views.words import BASES, basis_of, count, lower_first, sentence, size
 
@@ -23,8 +24,7 @@ Briefing = dict[str, list[Line]]
 
 def line_for(note: NoteReceipt) -> Line:
     lines = getattr(note, "detail", "").splitlines()
-    more = [f"and {len(lines) - _DETAIL_LINES:,} more"] if len(lines) > _DETAIL_LINES else []
-    return Line(sentence(note), "\n".join([*lines[:_DETAIL_LINES], *more]))
+    return Line(sentence(note), "\n".join(at_most(_DETAIL_LINES, lines)))
 
 
 def diagnosis_briefing(record: Record) -> Briefing:

@@ -8,10 +8,11 @@ from runbook_lib.errors import explain
 from runbook_lib.incident import approval
 from runbook_lib.incident.store import Store
 from runbook_lib.rules.vocabulary import READY
+from runbook_lib.text import moment
 from runbook_lib.views.briefing import plan_briefing
 from runbook_lib.views.markup import Verbatim, box, inline
 from runbook_lib.views.widgets import Briefer, Panel
-from runbook_lib.views.words import in_a_drill, moment
+from runbook_lib.views.words import in_a_drill
 
 
 class ApprovalControls(Panel):

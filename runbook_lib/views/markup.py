@@ -31,11 +31,6 @@ def inline(text: str) -> str:
     return escaped if isinstance(text, Verbatim) else CODE.sub(r"<code>\1</code>", escaped)
 
 
-def printable(text: str) -> str:
-    """Names, notes and tool output may hold terminal escapes, marks that reverse text, or bytes that are not UTF-8."""
-    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
-
-
 def box(content: str, tone: str) -> str:
     colour = COLOURS[tone]
     style = f"border-left:6px solid rgb({colour});background:rgba({colour},0.12);padding:10px 14px;margin:6px 0"

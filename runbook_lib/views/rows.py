@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from runbook_lib.incident.receipts import CHECKLIST, PlanReceipt, Receipts, TargetReceipt
 from runbook_lib.rules.notes import NoteReceipt
 from runbook_lib.rules.vocabulary import Layer
+from runbook_lib.text import moment
 from runbook_lib.views.markup import Verbatim
-from runbook_lib.views.words import GATEWAY, duration, moment, sentence, size
+from runbook_lib.views.words import GATEWAY, duration, sentence, size
 
 Row = dict[str, str]
 

@@ -8,8 +8,9 @@ from typing import Any
 import ipywidgets as widgets
 
 from runbook_lib.rules.vocabulary import SYMPTOMS
+from runbook_lib.text import printable
 from runbook_lib.views.briefing import Briefing, Line
-from runbook_lib.views.markup import COLOURS, inline, printable
+from runbook_lib.views.markup import COLOURS, inline
 
 _SHOW = "Show real paths"
 _CELL = "text-align:left;vertical-align:top;padding:5px 14px 5px 0;border-top:1px solid rgba(128,128,128,0.3)"

@@ -1,7 +1,6 @@
 """Numbers, times and notes as a reader wants them."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Literal
 
 from rich.filesize import decimal
@@ -52,10 +51,6 @@ def duration(seconds: float) -> str:
 
 def lower_first(text: str) -> str:
     return text[0].lower() + text[1:]
-
-
-def moment(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def tone_of(state: State) -> Tone:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from runbook_lib.actions.reset.known_failures import known_failures
-from runbook_lib.openclaw import gateway
+from runbook_lib.openclaw import service
 from runbook_lib.openclaw.install import locate
 from runbook_lib.openclaw.versions import TESTED
 
@@ -26,7 +26,7 @@ def systemctl(folder, enabled=True, state="active", pid=0):
 @pytest.fixture
 def unit(tmp_path, monkeypatch):
     """Another profile's running unit, seen by root."""
-    monkeypatch.setattr(gateway, "_SYSTEM_UNITS", [tmp_path])
+    monkeypatch.setattr(service, "_SYSTEM_UNITS", [tmp_path])
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     systemctl(tmp_path)
     (path := tmp_path / "other.service").write_text(GATEWAY)
@@ -57,36 +57,36 @@ def test_a_reset_that_would_stop_it_is_refused(tmp_path, unit, version, scope, r
 )
 def test_a_unit_is_taken_for_a_gateway_by_its_marks_or_its_command(tmp_path, unit, text, taken):
     unit.write_text(text)
-    assert gateway.foreign_unit(work(tmp_path)) == (unit if taken else None)
+    assert service.foreign_unit(work(tmp_path)) == (unit if taken else None)
 
 
 @pytest.mark.parametrize("folder", [".", ".config/systemd/user"])
 def test_a_profile_with_its_own_unit_leaves_others_alone(tmp_path, unit, folder):
     (tmp_path / folder).mkdir(parents=True, exist_ok=True)
     (tmp_path / folder / "openclaw-gateway-work.service").touch()
-    assert gateway.foreign_unit(work(tmp_path)) is None
+    assert service.foreign_unit(work(tmp_path)) is None
 
 
 @pytest.mark.parametrize("answers", [{"enabled": False}, {"state": "inactive"}])
 def test_a_disabled_or_stopped_unit_is_not_in_the_way(tmp_path, unit, answers):
     systemctl(tmp_path, **answers)
-    assert gateway.foreign_unit(work(tmp_path)) is None
+    assert service.foreign_unit(work(tmp_path)) is None
 
 
 def test_only_root_outside_nix_mode_would_stop_it(tmp_path, unit, monkeypatch):
-    assert gateway.foreign_unit(work(tmp_path, OPENCLAW_NIX_MODE="1")) is None
+    assert service.foreign_unit(work(tmp_path, OPENCLAW_NIX_MODE="1")) is None
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    assert gateway.foreign_unit(work(tmp_path)) is None
+    assert service.foreign_unit(work(tmp_path)) is None
 
 
 def test_a_unit_of_any_name_that_runs_this_install_is_its_own(tmp_path, unit):
     systemctl(tmp_path, pid=os.getpid())
     install = work(tmp_path)
-    assert gateway.foreign_unit(install) == unit
+    assert service.foreign_unit(install) == unit
     (locks := install.state / "tmp/openclaw").mkdir(parents=True)
     (locks / "gateway.0.lock").write_text(json.dumps({"pid": os.getpid(), "createdAt": datetime.now(UTC).isoformat()}))
-    assert gateway.foreign_unit(install) is None
+    assert service.foreign_unit(install) is None
 
 
 def test_a_drill_does_not_see_the_unit(sandbox, unit):
-    assert gateway.foreign_unit(locate(sandbox.env, sandbox.profile)) is None
+    assert service.foreign_unit(locate(sandbox.env, sandbox.profile)) is None

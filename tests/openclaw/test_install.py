@@ -6,14 +6,14 @@ import os
 import pytest
 
 from runbook_lib.errors import UsageError
-from runbook_lib.links import route
-from runbook_lib.openclaw import gateway
+from runbook_lib.openclaw import service
 from runbook_lib.openclaw.archives import known_to_skip
 from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.install import locate, require_install
 from runbook_lib.openclaw.new_chat import hook_seconds
 from runbook_lib.openclaw.reset import doomed_paths
 from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.paths import route
 from tests.situations.catalogue import ODD, SITUATIONS
 from tests.situations.trees import ROOT
 
@@ -132,15 +132,15 @@ def test_another_profile_does_not_inherit_the_service_of_the_shell(tmp_path):
     "place", ["system/openclaw-gateway-work.service", "Library/LaunchAgents/ai.openclaw.work.plist"]
 )
 def test_a_service_between_two_starts_is_found_by_its_file(tmp_path, monkeypatch, place):
-    monkeypatch.setattr(gateway, "_SYSTEM_UNITS", [tmp_path / "system"])
+    monkeypatch.setattr(service, "_SYSTEM_UNITS", [tmp_path / "system"])
     status = {"service": {"loaded": True, "runtime": {"status": "stopped", "subState": "auto-restart"}}}
     (program := tmp_path / "openclaw").touch(mode=0o700)
     program.write_text(f"#!/bin/sh\necho '{json.dumps(status)}'\n")
     openclaw = OpenClaw(program, locate({"HOME": str(tmp_path)}, "work"))
-    assert gateway.active_service(openclaw, []) is None
+    assert service.active_service(openclaw, []) is None
     (tmp_path / place).parent.mkdir(parents=True)
     (tmp_path / place).touch()
-    assert gateway.active_service(openclaw, []) == set()
+    assert service.active_service(openclaw, []) == set()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from runbook_lib import snapshot
+from runbook_lib.paths import within
 from runbook_lib.snapshot import store
 from runbook_lib.snapshot.blocks import BLOCK
 from tests.snapshot.support import furnish, in_child, picture, refused, unprivileged
@@ -33,7 +34,7 @@ def test_roots_are_anchored_and_merged_and_links_are_not_followed(source, tmp_pa
     ("path", "root", "answer"), [("/a", "/a", True), ("/a/b", "/a", True), ("/ab", "/a", False), ("/a", "/", True)]
 )
 def test_within_compares_whole_names(path, root, answer):
-    assert snapshot.within(path, root) == answer
+    assert within(path, root) == answer
 
 
 def test_archives_are_private_listed_and_deleted_with_their_steps(taken, source, backups):

@@ -14,10 +14,11 @@ from runbook_lib.actions.onboarding import onboarding
 from runbook_lib.actions.repair_config import notes
 from runbook_lib.actions.repair_config.settings import Files, applied, implied_by, mending, parse_setting
 from runbook_lib.actions.repair_config.text import masked
-from runbook_lib.actions.rewrite import Rewrite, bytes_in, diff_of, is_readable
+from runbook_lib.actions.rewrite import Rewrite, diff_of
+from runbook_lib.files import bytes_in, is_readable
 from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.record import AgentMemory
-from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, copies_of
+from runbook_lib.openclaw.config import BOOKKEEPING, MAX_CONFIG_BYTES, copies_of
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
 from runbook_lib.openclaw.schema import objections
@@ -61,7 +62,7 @@ class RepairConfig(Rewrite):
         if not intended:
             return [notes.NOT_IN_FORCE] if self.untouched() else []
         # OpenClaw stamps a config and adds defaults to it, so the bytes may differ by now.
-        settings = {key: value for key, value in intended.config.data.items() if key not in ("meta", "wizard")}
+        settings = {key: value for key, value in intended.config.data.items() if key not in BOOKKEEPING}
         return [notes.NOT_IN_FORCE] if self.untouched() or not _holds(self.case.install.config.data, settings) else []
 
     def _intended(self) -> Install | None:

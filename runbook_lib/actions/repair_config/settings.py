@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyjson5
 
 from runbook_lib.actions.repair_config.text import descend, with_value
-from runbook_lib.actions.rewrite import bytes_in
+from runbook_lib.files import bytes_in
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import dig, read_config, strings_in
 from runbook_lib.openclaw.install import Install

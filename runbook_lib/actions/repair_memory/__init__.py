@@ -12,7 +12,8 @@ from runbook_lib.actions.repair_memory import notes
 from runbook_lib.actions.repair_memory.merging import merged, statements
 from runbook_lib.actions.repair_memory.selection import Wanted, name_in, once_there, stays_inside
 from runbook_lib.actions.repair_memory.sources import INDEX_TEXT, Indexes, committed, indexed
-from runbook_lib.actions.rewrite import Rewrite, bytes_in, diff_of, is_readable
+from runbook_lib.actions.rewrite import Rewrite, diff_of
+from runbook_lib.files import bytes_in, is_readable
 from runbook_lib.incident.inventory import fingerprint
 from runbook_lib.incident.record import AgentMemory
 from runbook_lib.incident.request import Request

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from runbook_lib.actions.history import Archives
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.memory import NOTES_FOLDER, is_canary
-from runbook_lib.snapshot import within
+from runbook_lib.paths import within
 
 
 class Wanted(NamedTuple):

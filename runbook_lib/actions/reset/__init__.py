@@ -8,10 +8,10 @@ from runbook_lib.actions.base import Preview, Procedure
 from runbook_lib.actions.reset.late_writes import LateWrites
 from runbook_lib.actions.reset.preview import preview_reset
 from runbook_lib.incident.record import AgentMemory
-from runbook_lib.openclaw.reset import run_reset
+from runbook_lib.openclaw.reset import is_marker, run_reset
+from runbook_lib.paths import anchor, owners
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.notes import note
-from runbook_lib.rules.targets import owners
 from runbook_lib.snapshot.database import SIDECARS
 
 _UNDO = "See what `runbook undo {id}` would put back."
@@ -68,7 +68,7 @@ class Reset(Procedure):
     def _bystanders(self) -> list[str]:
         """The rest of the install, and whatever lies beside a target."""
         targets = self.case.plan.paths
-        roots = [root for root in self.case.install.roots if not owners([snapshot.anchor(root)], targets)]
+        roots = [root for root in self.case.install.roots if not owners([anchor(root)], targets)]
         parents = {os.path.dirname(path) for path in targets}
         beside = [entry.path for parent in parents if os.access(parent, os.R_OK) for entry in os.scandir(parent)]
         paths = [*snapshot.scan(roots).entries, *beside]
@@ -90,7 +90,7 @@ class Reset(Procedure):
                 removed[roles[target]] += 1
         case.update_execution(removed_files=removed)
         # A marker that OpenClaw does not recognise as its own is rightly left alone.
-        surprises = {role: paths for role, paths in left.items() if not role.startswith("<marker")}
+        surprises = {role: paths for role, paths in left.items() if not is_marker(role)}
         self.deviate(*(NOT_REMOVED.listing(ps, role) for role, ps in surprises.items()))
 
     def _restore(self) -> None:

@@ -8,8 +8,9 @@ from runbook_lib.openclaw.chats import sessions_of
 from runbook_lib.openclaw.config import copies_of
 from runbook_lib.openclaw.databases import holdings
 from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.reset import is_marker
+from runbook_lib.paths import owners
 from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import Layer
 
 CHATS_GO = note("chats_lost", "The chat history goes.", unit="chats")
@@ -36,7 +37,7 @@ AGENT_FOLDER_STAYS = note("agent_folder_survives", "This agent's folder lies out
 
 
 def losses(install: Install, plan: Preview) -> list[Note]:
-    gone = [t for t in plan.targets if not t.restored and os.path.exists(t.path) and not t.role.startswith("<marker")]
+    gone = [t for t in plan.targets if not t.restored and os.path.exists(t.path) and not is_marker(t.role)]
     found = [_LAYER_GOES[target.layer].about(target.role) for target in gone if target.layer in _LAYER_GOES]
     for agent in install.agents:
         store = agent.database if install.dialect.chats_in_database else agent.sessions
@@ -67,9 +68,7 @@ def survivors(install: Install, plan: Preview, scope: str) -> list[Note]:
 
 
 def _databases(install: Install) -> list[tuple[str, Path]]:
-    every = [("<shared database>", install.database)]
-    every += [(f"<database of agent {agent.number}>", agent.database) for agent in install.agents]
-    return [(role, path) for role, path in every if path.exists()]
+    return [(role, path) for path, role in install.databases.items() if path.exists()]
 
 
 def _is_deleted(path: Path, plan: Preview) -> bool:

@@ -3,8 +3,8 @@
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.digest import config_digest
 from runbook_lib.openclaw.databases import is_damaged
-from runbook_lib.openclaw.gateway import foreign_unit
-from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.install import SHARED_DATABASE, Install
+from runbook_lib.openclaw.service import foreign_unit
 from runbook_lib.rules.notes import Note, note
 
 _REPAIR_CONFIG = "Mend the config first: `runbook run --layer config --action repair_config`."
@@ -55,7 +55,7 @@ def known_failures(case: Case, install: Install, scope: str) -> list[Note]:
         failures.append(FOREIGN_SERVICE.about("<system unit>", unit))
     damaged = install.database.exists() and is_damaged(install.database)
     if damaged and install.dialect.every_command_writes:
-        failures.append(DATABASE_IN_THE_WAY.about("<shared database>", install.database))
+        failures.append(DATABASE_IN_THE_WAY.about(SHARED_DATABASE, install.database))
     # With a damaged database, OpenClaw calls even a good config invalid.
     invalid = install.config.problem != "missing" and (install.config.problem or not (damaged or _accepted(case)))
     if invalid and not (scope == "config" and install.dialect.resets_invalid_config):

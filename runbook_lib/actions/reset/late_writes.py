@@ -14,8 +14,8 @@ from runbook_lib import snapshot
 from runbook_lib.files import own_like, write_atomically
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import fingerprint
+from runbook_lib.paths import owners
 from runbook_lib.rules.notes import note
-from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import Layer
 
 NOT_BACK = note(

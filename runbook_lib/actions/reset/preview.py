@@ -11,15 +11,13 @@ from runbook_lib.actions.reset.known_failures import known_failures
 from runbook_lib.actions.reset.reach import overreach
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Target
-from runbook_lib.links import route
 from runbook_lib.openclaw.dry_run import DryRun
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
-from runbook_lib.openclaw.reset import Doomed, config_layer, doomed_paths, run_dry_run
+from runbook_lib.openclaw.reset import Doomed, config_layer, doomed_paths, is_marker, run_dry_run
+from runbook_lib.paths import anchor, owners, route
 from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.targets import owners
 from runbook_lib.rules.vocabulary import KEEPABLE, Layer
-from runbook_lib.snapshot import anchor
 
 REFUSED = note(
     "target_refused",
@@ -144,7 +142,7 @@ def _futility(install: Install, plan: Preview, failed: Layer | None) -> list[Not
     for agent in install.agents if targets[0].restored and targets[0].layer is Layer.STATE else ():
         if install.state.resolve().is_relative_to(agent.workspace.resolve()):
             return [HOLDS_STATE.about(agent.workspace_role, agent.workspace)]
-    own = [target for target in targets if target.layer is failed and not target.role.startswith("<marker")]
+    own = [target for target in targets if target.layer is failed and not is_marker(target.role)]
     if own and all(target.effect == "unlink" for target in own):
         return [ONLY_A_LINK.about(own[0].role, own[0].path)]
     if all(target.restored or not os.path.lexists(target.path) for target in targets):

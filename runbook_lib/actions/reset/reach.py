@@ -5,13 +5,13 @@ import pwd
 import stat
 from pathlib import Path
 
+from runbook_lib.files import children
 from runbook_lib.incident.record import Target
-from runbook_lib.openclaw.config import children
 from runbook_lib.openclaw.install import STATE_NAMES, Install
 from runbook_lib.openclaw.neighbours import neighbours_of
+from runbook_lib.paths import within
 from runbook_lib.rules.notes import Note, note
 from runbook_lib.rules.vocabulary import Layer
-from runbook_lib.snapshot import within
 
 _OWN_FOLDER = "Use a repair, or move the agent's files to a folder of their own and point the config or variable there."
 HOME = note("deletes_a_home", "The reset would delete a home folder.", _OWN_FOLDER)

@@ -1,0 +1,67 @@
+"""Where a path leads, and which paths lie within which. Paths are absolute and normalised; "" stands for the top."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+_MAX_LINKS = 40
+
+
+def anchor(path: str | Path) -> str:
+    """What `rm -r path` really touches: links are resolved in the parent, but not in the last name."""
+    path = Path(path)
+    return os.path.normpath(os.path.join(os.path.realpath(path.parent), path.name))
+
+
+def route(path: str | Path) -> list[str]:
+    """Every link that leads to `path`, then its real location. Restoring all of them makes `path` work again."""
+    links: list[str] = []
+    reached, ahead = "/", list(Path(path).parts[1:])
+    while ahead and len(links) < _MAX_LINKS:
+        step = os.path.normpath(os.path.join(reached, ahead.pop(0)))
+        if os.path.islink(step):
+            links.append(step)
+            reached, ahead = "/", [*Path(reached, os.readlink(step)).parts[1:], *ahead]
+        else:
+            reached = step
+    return [*links, reached]
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def ancestors(path: str) -> Iterator[str]:
+    while path := parent_of(path):
+        yield path
+
+
+def within(path: str | Path, root: str | Path) -> bool:
+    """Whether `path` is `root` or lies below it, by text alone."""
+    return f"{path}/".startswith(str(root).rstrip("/") + "/")
+
+
+def owner_among(roots: Iterable[str]) -> Callable[[str], str | None]:
+    """Finds the deepest root that a path is within. Each folder is looked up once, however many roots there are."""
+    tops = {root.rstrip("/"): root for root in roots}
+    folders = {"": tops.get("")}
+
+    def owner(path: str) -> str | None:
+        parent = parent_of(path)
+        if parent not in folders:
+            folders[parent] = next((tops[above] for above in ancestors(path) if above in tops), folders[""])
+        return tops.get(path) or folders[parent]
+
+    return owner
+
+
+def owners(paths: Iterable[str], roots: Iterable[str]) -> dict[str, str]:
+    """For each path that is within one of `roots`, the deepest such root."""
+    owner = owner_among(roots)
+    return {path: root for path in paths if (root := owner(path))}
+
+
+def outermost(roots: Iterable[str]) -> list[str]:
+    unique = set(roots)
+    owner = owner_among(unique)
+    return sorted(root for root in unique if root == "/" or not owner(parent_of(root)))

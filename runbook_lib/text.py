@@ -1,0 +1,18 @@
+"""Text that is safe and short enough to show."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+
+def printable(text: str) -> str:
+    """Names, notes and tool output may hold terminal escapes, marks that reverse text, or bytes that are not UTF-8."""
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
+
+
+def at_most(limit: int, lines: Sequence[str]) -> list[str]:
+    """The first lines, and one that counts the rest."""
+    return [*lines[:limit], f"and {len(lines) - limit:,} more"] if len(lines) > limit else [*lines]
+
+
+def moment(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

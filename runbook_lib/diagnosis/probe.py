@@ -22,9 +22,16 @@ def provider_findings(openclaw: OpenClaw) -> list[Finding]:
         if not search.enabled or search.provider == "none" or lacks_key(install, agent, search):
             continue
         statuses = openclaw.run("memory", "status", "--deep", "--agent", agent.id, "--json").json
-        for probe in (dig(status, "embeddingProbe") for status in statuses) if isinstance(statuses, list) else ():
-            if dig(probe, "ok") is False:
-                error = str(dig(probe, "error"))
-                code = "search_key_rejected" if _REFUSAL.search(error) else "search_provider_silent"
-                findings.append(found(code, agent.role, [error], agent=agent, paths=[install.config.path]))
+        for error in _errors(statuses):
+            code = "search_key_rejected" if _REFUSAL.search(error) else "search_provider_silent"
+            findings.append(found(code, agent.role, [error], agent=agent, paths=[install.config.path]))
     return findings
+
+
+def _errors(statuses: object) -> list[str]:
+    if isinstance(statuses, list):
+        probes = (dig(status, "embeddingProbe") for status in statuses)
+        return [str(dig(probe, "error")) for probe in probes if dig(probe, "ok") is False]
+    # 2026.9 fails as a whole when it cannot set the provider up, but also for a fault in the index.
+    message = str(dig(statuses, "error.message"))
+    return [message] if "embedding" in message.lower() else []

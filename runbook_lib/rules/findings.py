@@ -86,7 +86,7 @@ _ROWS = (
          "The workspace's path is relative or uses a variable that is not set here, and leads nowhere.",
          "Which folder does the gateway use? Set the variable, or make the path absolute."),
     _row("search_key_missing", Layer.CONFIG, "suspicion", "repair_config",
-         "Search needs an embedding provider, and no key for it is in the config, the variables or the stored keys.",
+         "Search needs an embedding provider, and no usable key is in the config, the variables or the stored keys.",
          _GIVE_KEY),
     _row("search_key_rejected", Layer.CONFIG, "fault", "repair_config",
          "The embedding provider refuses its key.", _GIVE_KEY),

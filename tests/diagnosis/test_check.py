@@ -129,3 +129,7 @@ def test_a_real_reindex_ends_the_findings_and_only_the_probe_sees_a_rejected_key
 
     sandbox.model.behaviour = "unauthorised"
     assert [f.code for f in provider_findings(OpenClaw(toolchain.openclaw, install))] == ["search_key_rejected"]
+
+    faults.set_search(sandbox, provider="nonesuch")
+    [unknown] = provider_findings(OpenClaw(toolchain.openclaw, locate(sandbox.env, sandbox.profile)))
+    assert (unknown.code, "nonesuch" in unknown.detail) == ("search_provider_silent", True)

@@ -2,7 +2,7 @@
 
 import secrets
 
-from runbook_lib.openclaw.cli import OpenClaw, Output
+from runbook_lib.openclaw.cli import OpenClaw, Output, time_limit
 from runbook_lib.openclaw.config import dig
 
 _TURN_SECONDS = 180
@@ -13,9 +13,12 @@ _TASK = (
 )
 
 
-def search(openclaw: OpenClaw, agent: str, query: str) -> tuple[list[tuple[str, str]] | None, Output]:
+def search(
+    openclaw: OpenClaw, agent: str, query: str, *, builds_index: bool = False
+) -> tuple[list[tuple[str, str]] | None, Output]:
     """The path and snippet of each hit, or None if the search itself failed."""
-    output = openclaw.run("memory", "search", f"--query={query}", "--agent", agent, "--json")
+    seconds = time_limit("memory index" if builds_index else "memory search")
+    output = openclaw.run("memory", "search", f"--query={query}", "--agent", agent, "--json", seconds=seconds)
     results = dig(output.json, "results")
     if output.code or not isinstance(results, list):
         return None, output

@@ -3,6 +3,8 @@
 here=$(dirname "$0")
 real=$(cat "$here/real")
 
+echo "$3 $4" >>"$here/calls"
+
 # Each command that `crowded/` names fails once, as 2026.9's do while another writes to the shared database.
 if rm "$here/crowded/$3" 2>/dev/null; then
     echo "SQLite source did not stabilize after 10 read-only inspection attempts" >&2

@@ -9,6 +9,7 @@ import re
 import stat
 import struct
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -139,17 +140,29 @@ def _check_head(head: Head) -> None:
 
 def read_index(archive: Path) -> Snapshot:
     """What the archive says that it holds. Contents are not read."""
+    snapshot, entries = stream_index(archive)
+    deque(entries, maxlen=0)
+    return snapshot
+
+
+def stream_index(archive: Path) -> tuple[Snapshot, Iterator[Entry]]:
+    """The same, for work that can begin with the first entries. The snapshot is whole once they have all been taken."""
     with open_archive(archive) as file, _parsing():
         head, rows = _open_index(file)
-        return Snapshot(
+        snapshot = Snapshot(
             Path(archive).absolute(), head.label, datetime.fromisoformat(head.created), tuple(head.roots),
-            _checked(rows), tuple(map(Obstacle._make, head.skipped)), head.files, head.bytes,
+            {}, tuple(map(Obstacle._make, head.skipped)), head.files, head.bytes,
         )  # fmt: skip
 
+    def entries() -> Iterator[Entry]:
+        with _parsing():
+            yield from _checked(rows, snapshot.entries)
 
-def _checked(rows: Iterable[Entry]) -> dict[str, Entry]:
-    """Refuse any index that could lead a restore out of its destination."""
-    entries: dict[str, Entry] = {}
+    return snapshot, entries()
+
+
+def _checked(rows: Iterable[Entry], entries: dict[str, Entry]) -> Iterator[Entry]:
+    """Add each row to `entries`, and refuse any index that could lead a restore out of its destination."""
     kinds = {*KINDS.values(), "device"}
     tops = []
     for entry in rows:
@@ -175,9 +188,14 @@ def _checked(rows: Iterable[Entry]) -> dict[str, Entry]:
                 raise ValueError(f"a hard link to something else: {path!r}")
         parent = entries.get(parent_of(path))
         if parent is None or parent.kind != "dir":
+            _require_top(path, entries)
             tops.append(path)
         entries[path] = entry
+        yield entry
     for path in tops:
-        if any(above in entries for above in ancestors(path)):
-            raise ValueError(f"a member that is not in a folder: {path!r}")
-    return entries
+        _require_top(path, entries)  # what lies above it may have come later
+
+
+def _require_top(path: str, entries: dict[str, Entry]) -> None:
+    if any(above in entries for above in ancestors(path)):
+        raise ValueError(f"a member that is not in a folder: {path!r}")

@@ -15,7 +15,7 @@ from . import tar, workers
 from .blocks import Block, BlockReader, covering, lay_out
 from .errors import SnapshotError, writing
 from .folders import publish
-from .index import open_archive, read_head, read_index
+from .index import open_archive, read_head, stream_index
 from .model import PART_BYTES, Entry, Meter, Progress, Snapshot, total_bytes
 
 Contents = Iterator[memoryview]
@@ -85,12 +85,11 @@ class _Part(NamedTuple):
         return sum(block.size for block in self.blocks)
 
 
-def _parts(snapshot: Snapshot) -> Iterator[_Part]:
-    blocks = _blocks_of(snapshot.archive)
+def _parts(rows: Iterable[Entry], blocks: list[Block]) -> Iterator[_Part]:
     numbers = {block.start: number for number, block in enumerate(blocks)}
     entries: list[Entry] = []
     first = 0
-    for entry in snapshot.entries.values():
+    for entry in rows:
         if (number := numbers.get(entry.offset, 0)) > first:
             yield _Part(entries, blocks[first:number])
             entries, first = [], number
@@ -99,38 +98,39 @@ def _parts(snapshot: Snapshot) -> Iterator[_Part]:
 
 
 def read_all(
-    snapshot: Snapshot,
+    archive: Path,
     crew: Executor,
     meter: Meter,
     use: Use | None = None,
     prepare: Callable[[list[Entry]], None] = lambda entries: None,
-) -> None:
+) -> Snapshot:
     """Check every member, and that nothing lies between them.
 
     Parts of the archive are read side by side. Each goes through `prepare` in order and in this thread;
     then its members go through `use`, which must be fit to send to another process.
     """
+    snapshot, entries = stream_index(archive)
     jobs, large = [], []
-    for part in _parts(snapshot):
+    for part in _parts(entries, _blocks_of(archive)):
         prepare(part.entries)
         if part.size > 2 * PART_BYTES:
             large.append(part)
         else:
-            jobs.append(crew.submit(part.read, snapshot.archive, use))
+            jobs.append(crew.submit(part.read, archive, use))
     with workers.threads() as pool:
         for part in large:
-            part.read(snapshot.archive, use, meter, pool)
+            part.read(archive, use, meter, pool)
     for job in jobs:
         meter.add(job.result())
     meter.finish()
+    return snapshot
 
 
 def verify(archive: Path, *, progress: Progress | None = None) -> Snapshot:
     """Read the whole archive, and fail unless it is exactly what its index describes."""
-    with workers.crew(read_head(archive).files) as crew:
-        snapshot = read_index(archive)
-        read_all(snapshot, crew, Meter(progress, snapshot.bytes))
-    return snapshot
+    head = read_head(archive)
+    with workers.crew(head.files) as crew:
+        return read_all(archive, crew, Meter(progress, head.bytes))
 
 
 def holder(snapshot: Snapshot, entry: Entry) -> Entry:

@@ -19,7 +19,7 @@ from . import workers
 from .blocks import BlockWriter
 from .errors import SnapshotError, require_room, writing
 from .folders import publish
-from .index import Head, member_name, read_head, read_index, write_index
+from .index import Head, member_name, read_head, write_index
 from .model import PART_BYTES, SUFFIX, Meter, Progress, Snapshot, Summary, Tree, instructions_for
 from .pack import Packer
 from .parts import SLOTS
@@ -91,8 +91,7 @@ def create(
                 synced = pool.submit(sync, partial)
                 write_index(file, head, tree.entries.values())
             del tree  # the index is about to be read again
-            snapshot = read_index(partial)
-            read_all(snapshot, crew, meter)
+            snapshot = read_all(partial, crew, meter)
             synced.result()
             # A later WAL left beside a restored database would be replayed into it.
             _publish(partial, archive, in_the_way=[*anchored, *packer.sidecars])

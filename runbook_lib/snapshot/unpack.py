@@ -1,8 +1,10 @@
 """From members to files in an empty folder."""
 
 import os
+from collections import defaultdict
 from concurrent.futures import Executor
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from runbook_lib.errors import UsageError
@@ -11,7 +13,7 @@ from runbook_lib.paths import ancestors, parent_of
 from . import workers
 from .errors import require_room, writing
 from .folders import remove
-from .index import read_head, read_index
+from .index import read_head
 from .model import Entry, Meter, Progress, Snapshot
 from .nodes import make, set_attributes
 from .reader import Contents, read_all
@@ -31,15 +33,13 @@ def restore(archive: Path, destination: Path, *, progress: Progress | None = Non
         os.makedirs(top, 0o700, exist_ok=existed)
         try:
             with workers.crew(head.files) as crew:
-                snapshot = read_index(archive)
-                _unpack(snapshot, top, crew, Meter(progress, snapshot.bytes))
+                return _unpack(archive, top, crew, Meter(progress, head.bytes))
         except BaseException:
             remove(path for path in scan([top]).entries if path != top or not existed)
             raise
-    return snapshot
 
 
-def _unpack(snapshot: Snapshot, top: str, crew: Executor, meter: Meter) -> None:
+def _unpack(archive: Path, top: str, crew: Executor, meter: Meter) -> Snapshot:
     # Every folder that is written to is one that mkdir made here, so no write passes through a link.
     made = {""}
 
@@ -47,17 +47,25 @@ def _unpack(snapshot: Snapshot, top: str, crew: Executor, meter: Meter) -> None:
         for entry in part:
             folder = entry.path if entry.kind == "dir" else parent_of(entry.path)
             if folder not in made:
-                for missing in sorted({folder, *ancestors(folder)} - made):
+                for missing in reversed([folder, *takewhile(lambda above: above not in made, ancestors(folder))]):
                     os.mkdir(top + missing, 0o700)
                     made.add(missing)
 
-    read_all(snapshot, crew, meter, partial(_make_below, top), make_folders)
+    snapshot = read_all(archive, crew, meter, partial(_make_below, top), make_folders)
+    levels: dict[int, list[Entry]] = defaultdict(list)
     for entry in snapshot.entries.values():
         if entry.hard_link:
             os.link(top + entry.hard_link, top + entry.path, follow_symlinks=False)
-    for entry in reversed(snapshot.entries.values()):
-        if entry.kind == "dir":
-            set_attributes(top + entry.path, entry)
+        elif entry.kind == "dir":
+            levels[entry.path.count("/")].append(entry)
+    for _, folders in sorted(levels.items(), reverse=True):  # a folder's own mode may bar the way to those below
+        list(crew.map(partial(_settle, top), (folders[n :: workers.COUNT] for n in range(workers.COUNT))))
+    return snapshot
+
+
+def _settle(top: str, folders: list[Entry]) -> None:
+    for folder in folders:
+        set_attributes(top + folder.path, folder)
 
 
 def _make_below(top: str, entry: Entry, contents: Contents) -> None:

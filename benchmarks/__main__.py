@@ -1,19 +1,20 @@
-"""Run the benchmarks, or the named parts of them. All take about 50 minutes on two cores, and 25 GB of disk."""
+"""Run the benchmarks, or the named parts of them. All take about an hour on two cores, and 25 GB of disk."""
 
 import argparse
 import os
 import random
 from collections.abc import Callable
 
-from benchmarks import incidents, records, snapshots
+from benchmarks import incidents, records, repairs, snapshots, teaching
 from benchmarks.installs import Size
 from benchmarks.measure import HEADER
 
 
-def parts(seed: int, rounds: int) -> dict[str, Callable[[], None]]:
-    fresh, year, decade = (Size(scale, "year", seed) for scale in (0, 1, 10))
+def parts(seed: int, rounds: int, filler: str = "") -> dict[str, Callable[[], None]]:
+    fresh, year, decade = (Size(scale, "year", seed, filler) for scale in (0, 1, 10))
     return {
         "records": lambda: records.run(seed),
+        "teaching": teaching.run,
         "snapshot-fresh": lambda: snapshots.run(fresh, rounds, with_openclaw=True),
         "snapshot-1": lambda: snapshots.run(year, rounds, with_openclaw=True),
         "snapshot-tiny": lambda: snapshots.run(Size(1, "tiny_files", seed), rounds, with_openclaw=False),
@@ -23,6 +24,8 @@ def parts(seed: int, rounds: int) -> dict[str, Callable[[], None]]:
         "incident-1": lambda: incidents.run(year, rounds, 1, every_interface=True),
         "incident-1-two-agents": lambda: incidents.run(year, 1, 2, every_interface=False),
         "incident-10": lambda: incidents.run(decade, 1, 1, every_interface=False),
+        "repairs-fresh": lambda: repairs.run(fresh),
+        "repairs-1": lambda: repairs.run(year),
     }
 
 
@@ -31,9 +34,10 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="PART", help=", ".join(parts(0, 0)))
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="by default, a new one")
     parser.add_argument("--rounds", type=int, default=3, help="for the parts at scale 1 or less")
+    parser.add_argument("--filler", default="", metavar="SCRIPT", help="fills a year's install, given HOME SCALE SEED")
     given = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every start would compile its imports anew
-    known = parts(given.seed, given.rounds)
+    known = parts(given.seed, given.rounds, given.filler)
     if unknown := set(given.names) - set(known):
         parser.error(f"no such part: {', '.join(unknown)}")
     print(f"Seed {given.seed}\n\n{HEADER}")

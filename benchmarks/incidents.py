@@ -6,15 +6,15 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.installs import Size, install, openclaw
-from benchmarks.measure import PYTHON, RUNBOOK, Timing, compare, in_process, report, timed
+from benchmarks.installs import Size, install, openclaw, script
+from benchmarks.measure import PYTHON, RUNBOOK, Timing, compare, in_process, report
 from runbook_lib.drill.sandbox import Sandbox
 from runbook_lib.places import notebook_folder
 from runbook_lib.rules.vocabulary import STAGES
 
 _ID = '"$(ls "$RUNBOOK_HOME/incidents")"'
 _APPROVE = f"{RUNBOOK} approve {_ID} --by benchmark --confirm full"
-_VERIFIED = f"{RUNBOOK} status {_ID} --json | grep -q verified_reset"
+_VERIFIED = f"{RUNBOOK} status {_ID} --json | grep -q all_checks_passed"
 _FROM_PYTHON = """
 from runbook_lib.incident.approval import approve
 from runbook_lib.incident.case import Case
@@ -35,22 +35,16 @@ with stage_runner(Store(sys.argv[1]), print) as run:
 """
 
 
-def _script(sandbox: Sandbox, *lines: str) -> Timing:
-    return timed("\n".join(lines), sandbox.env, cwd=sandbox.cwd)
-
-
-def terminal(sandbox: Sandbox) -> Timing:
+def terminal(sandbox: Sandbox, action: str = "full", options: str = "--layer state --action full") -> Timing:
     """One `runbook run` at a terminal, with the answers to its two questions typed ahead."""
     at_a_terminal = f"{PYTHON} -c 'import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))'"
-    timing = _script(
-        sandbox, f"printf 'full\\nbenchmark\\n' | {at_a_terminal} {RUNBOOK} run --layer state --action full"
-    )
-    _script(sandbox, _VERIFIED)
+    timing = script(sandbox, f"printf '{action}\\nbenchmark\\n' | {at_a_terminal} {RUNBOOK} run {options}")
+    script(sandbox, _VERIFIED)
     return timing
 
 
 def python(sandbox: Sandbox) -> Timing:
-    return _script(sandbox, f"{PYTHON} -c {shlex.quote(_FROM_PYTHON.format(profile=sandbox.profile))}")
+    return script(sandbox, f"{PYTHON} -c {shlex.quote(_FROM_PYTHON.format(profile=sandbox.profile))}")
 
 
 def _papermill(stage: str, parameters: str = f"-r incident {_ID}") -> str:
@@ -59,7 +53,7 @@ def _papermill(stage: str, parameters: str = f"-r incident {_ID}") -> str:
 
 def papermill(sandbox: Sandbox) -> Timing:
     first, later = _papermill(STAGES[0], "-r layer state -r action full"), [_papermill(stage) for stage in STAGES[1:]]
-    return _script(sandbox, first, *later[:3], _APPROVE, *later[3:], _VERIFIED)
+    return script(sandbox, first, *later[:3], _APPROVE, *later[3:], _VERIFIED)
 
 
 def jupyterlab(sandbox: Sandbox) -> Timing:
@@ -78,7 +72,7 @@ def jupyterlab(sandbox: Sandbox) -> Timing:
                     lab.notebook.get_by_text("Approved by").wait_for()
 
     timing = in_process(work)
-    _script(sandbox, _VERIFIED)
+    script(sandbox, _VERIFIED)
     return timing
 
 
@@ -86,7 +80,7 @@ def by_hand(sandbox: Sandbox) -> Timing:
     """The official commands, one after another. They prove less: no hashes, and no token that must come back."""
     claw, archive = openclaw(sandbox), sandbox.root / "official.tar.gz"
     kept = [*sandbox.workspaces.values(), sandbox.config, sandbox.state / "credentials"]
-    return _script(
+    return script(
         sandbox,
         f"{claw} config validate; {claw} memory status",
         f"{claw} reset --scope full --dry-run --yes --non-interactive",
@@ -95,9 +89,16 @@ def by_hand(sandbox: Sandbox) -> Timing:
         f"tar -xpzf {archive}; mkdir -m 700 {sandbox.state}",
         *(f"cp -pR ./*/payload/posix{path} {path}" for path in kept),
         f"{claw} config validate; {claw} memory index --force",
+        *search_and_turn(sandbox),
+    )
+
+
+def search_and_turn(sandbox: Sandbox) -> list[str]:
+    claw = openclaw(sandbox)
+    return [
         *(f"{claw} memory search the --agent {agent} --json" for agent in sandbox.workspaces),
         *(f"{claw} agent --local --agent {a} -m 'TASK query=\"the\" out=result.txt'" for a in sandbox.workspaces),
-    )
+    ]
 
 
 def run(size: Size, rounds: int, agents: int, *, every_interface: bool) -> None:
@@ -126,9 +127,10 @@ def _afterwards(sandbox: Sandbox, given: str) -> None:
     """On a finished incident no stage has work to do, so what remains is the notebooks' overhead."""
     ours = f"{PYTHON} -c {shlex.quote(_ALL_STAGES)} {_ID}"
     stock = [_papermill(stage) + (" || true" if stage == "06_verify" else "") for stage in STAGES]  # it stops itself
-    peers = {"7 `papermill` commands": lambda: _script(sandbox, *stock)}
-    compare("Seven stages' overhead", given, 3, lambda: _script(sandbox, ours), peers)
-    pandas = {"`import pandas`": lambda: _script(sandbox, f"{PYTHON} -c 'import pandas'")}
-    compare("`status ID`", given, 9, lambda: _script(sandbox, f"{RUNBOOK} status {_ID}"), pandas)
-    report("`report ID`", given, _script(sandbox, f"{RUNBOOK} report {_ID}"))
-    report("`undo ID --yes`", given, _script(sandbox, f"{RUNBOOK} undo {_ID} --yes"))
+    peers = {"7 `papermill` commands": lambda: script(sandbox, *stock)}
+    compare("Seven stages' overhead", given, 3, lambda: script(sandbox, ours), peers)
+    pandas = {"`import pandas`": lambda: script(sandbox, f"{PYTHON} -c 'import pandas'")}
+    compare("`status ID`", given, 9, lambda: script(sandbox, f"{RUNBOOK} status {_ID}"), pandas)
+    report("`report ID`", given, script(sandbox, f"{RUNBOOK} report {_ID}"))
+    report("`report --check`", given, script(sandbox, f"{RUNBOOK} report --check $RUNBOOK_REPORTS/{_ID}"))
+    report("`undo ID --yes`", given, script(sandbox, f"{RUNBOOK} undo {_ID} --yes"))

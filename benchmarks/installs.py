@@ -1,6 +1,8 @@
 """Real installs of a given size and shape."""
 
 import shlex
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.grow import grow
+from benchmarks.measure import Timing, timed
 from runbook_lib.drill.sandbox import Sandbox
 from runbook_lib.drill.toolchain import obtain
 from runbook_lib.openclaw.versions import TESTED
@@ -17,6 +20,7 @@ class Size(NamedTuple):
     scale: float  # 0 is a fresh install
     shape: str
     seed: int
+    filler: str = ""  # a script that takes HOME SCALE SEED, in place of ours
 
     def __str__(self) -> str:
         shape = "" if self.shape == "year" else f", {self.shape.replace('_', ' ')}"
@@ -29,7 +33,10 @@ def install(size: Size, agents: int = 2) -> Iterator[Sandbox]:
         try:
             if size.scale:
                 (link := sandbox.home / ".openclaw").symlink_to(sandbox.state)
-                grow(sandbox.home, size.scale, size.seed, size.shape)
+                if size.filler:
+                    subprocess.check_call([sys.executable, size.filler, sandbox.home, str(size.scale), str(size.seed)])
+                else:
+                    grow(sandbox.home, size.scale, size.seed, size.shape)
                 link.unlink()
             yield sandbox
         finally:
@@ -38,3 +45,7 @@ def install(size: Size, agents: int = 2) -> Iterator[Sandbox]:
 
 def openclaw(sandbox: Sandbox) -> str:
     return shlex.join([str(sandbox.toolchain.openclaw), "--profile", sandbox.profile])
+
+
+def script(sandbox: Sandbox, *lines: str) -> Timing:
+    return timed("\n".join(lines), sandbox.env, cwd=sandbox.cwd)

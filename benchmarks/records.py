@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import random
+import shlex
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ import yaml
 from benchmarks.measure import PYTHON, RUNBOOK, compare, report, timed
 from runbook_lib.incident.publish import publish
 from runbook_lib.incident.store import now
+from runbook_lib.places import notebook_folder
 from runbook_lib.rules.gate import FLAGS
 from runbook_lib.rules.vocabulary import ACTIONS, Layer
 from tests.receipts import every_kind
@@ -39,6 +41,8 @@ def run(seed: int) -> None:
                 receipts = rng.choice(kinds).model_copy(update={"incident": incident})
                 publish(receipts, folder / "reports" / incident, now())
             report("`review`", f"{count:,} incidents", shell(f"{RUNBOOK} review reports --out out"))
+        notebook = shlex.quote(str(notebook_folder() / "review.ipynb"))
+        report("`review`, papermill", f"{made:,} incidents", shell(f"{PYTHON} -m papermill {notebook} out.ipynb"))
 
 
 def _evidence(rng: random.Random) -> dict[str, object]:

@@ -3,7 +3,10 @@
 import os
 import secrets
 import shlex
+import signal
+import subprocess
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -25,10 +28,18 @@ release_option = click.option(
 @click.option("--lab", is_flag=True, help="Work the incident yourself, in JupyterLab.")
 @release_option
 @click.option("--keep", is_flag=True, help="Leave the sandbox on disk afterwards.")
+@click.option("--enter", type=Path, metavar="DIR", help="Open a shell in a sandbox that was left, with its model.")
 @click.option("--clean", is_flag=True, help="Remove the sandboxes that were left.")
 @json_flag
 def drill(
-    arguments: tuple[str, ...], list_them: bool, lab: bool, release: str | None, keep: bool, clean: bool, as_json: bool
+    arguments: tuple[str, ...],
+    list_them: bool,
+    lab: bool,
+    release: str | None,
+    keep: bool,
+    enter: Path | None,
+    clean: bool,
+    as_json: bool,
 ) -> None:
     """Damage a throwaway OpenClaw and run an incident on it. Your own install is not touched."""
     from runbook_lib.drill.scenarios import DEFAULT, SCENARIOS
@@ -42,6 +53,8 @@ def drill(
         emit([{"scenario": name, "state": one.expected, "story": one.story} for name, one in SCENARIOS.items()])
     elif list_them:
         print("\n".join(f"{name:<24} {one.expected:<22} {one.story}" for name, one in SCENARIOS.items()))
+    elif enter:
+        _enter(enter)
     elif clean:
         _clean()
     else:
@@ -52,12 +65,8 @@ def drill(
                 _conduct(name, sandbox, lab=options if lab else None, as_json=as_json)
         finally:
             if keep:
-                variables = shlex.join(f"{key}={value}" for key, value in sandbox.env.items())
-                (enter := sandbox.root / "enter").write_text(
-                    f"cd {shlex.quote(str(sandbox.cwd))} && exec env -i {variables} sh\n"
-                )
                 sys.stdout.flush()
-                say(f"\nThe sandbox is kept, without its model. For a shell in it: sh {shlex.quote(str(enter))}")
+                say(f"\nThe sandbox is kept. For a shell in it: runbook drill --enter {shlex.quote(str(sandbox.root))}")
             else:
                 sandbox.remove()
 
@@ -100,6 +109,16 @@ def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: b
             if lab is None and case.assess().state is not scenario.expected:
                 message = f"This drill should have ended at {scenario.expected}."
                 raise RunbookError("drill_failed", message, "Read its report, and run it again with --keep.")
+
+
+def _enter(root: Path) -> None:
+    from runbook_lib.drill.conduct import environment
+    from runbook_lib.drill.sandbox import Sandbox
+    from runbook_lib.waiting import on_signal
+
+    with Sandbox.open(root) as sandbox, on_signal(lambda: None, signal.SIGINT):  # Ctrl-C belongs to the shell
+        say(f"This shell sees only the sandbox. Give `openclaw` --profile {sandbox.profile}. To leave: exit")
+        subprocess.run(["/bin/sh"], env=environment(sandbox), cwd=sandbox.cwd)
 
 
 def _clean() -> None:

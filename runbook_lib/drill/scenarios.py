@@ -100,7 +100,8 @@ def _provider_that_refuses(sandbox: Sandbox) -> Iterator[None]:
 SCENARIOS = {
     # Resets: those that succeed, and one for each way in which the gate stops one.
     "full_reset": Scenario(
-        "The agents' databases are ruined. A full reset deletes everything, and the memory survives.",
+        "The agents' databases are ruined."
+        " A repair would do, but the operator asks for a full reset. The memory survives.",
         State.VERIFIED_RESET,
         ruin_agent_databases,
         _FULL,

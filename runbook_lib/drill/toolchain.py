@@ -96,7 +96,8 @@ def _install(version: str, folder: Path, say: Say) -> None:
     node = _machine_node() or _conda_node(say)
     say(f"Installing OpenClaw {version} from npm into the cache. This happens once.")
     release = f"openclaw@{version}"
-    engines = _download(node, folder, "view", release, "engines.node", "--json=false").strip()
+    # With no network, npm would retry for over a minute before it said so.
+    engines = _download(node, folder, "view", release, "engines.node", "--json=false", "--fetch-retries=0").strip()
     node = _node_for(engines, say)
     _download(node, folder, "install", release, "--ignore-scripts", "--no-audit", "--no-fund")
     # OpenClaw's scripts finish its package, but 2026.7's also delete old folders under HOME and TMPDIR

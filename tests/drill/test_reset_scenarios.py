@@ -2,11 +2,14 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from runbook_lib.drill.conduct import approve_in_sandbox, inside, play, staged
+from runbook_lib.drill.sandbox import Sandbox
 from runbook_lib.drill.scenarios import SCENARIOS
 from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
@@ -66,3 +69,14 @@ def test_inside_a_sandbox_the_users_variables_are_gone(make_sandbox, monkeypatch
     with inside(make_sandbox()):
         assert "OPENCLAW_STATE_DIR" not in os.environ
     assert os.environ["OPENCLAW_STATE_DIR"] == "/somewhere/real"
+
+
+def test_a_kept_sandbox_can_be_entered_with_its_model_running(toolchain, tmp_path):
+    sandbox = Sandbox.create(toolchain, tmp_path / "kept", agents=1)
+    ask_model = f"import urllib.request as r; print(r.build_opener().open('{sandbox.model.url}/models').status)"
+    typed = f'echo "$HOME"; python -c "{ask_model}"'
+    command = [sys.executable, "-m", "runbook_lib", "drill", "--enter", sandbox.root]
+    shell = subprocess.run(command, input=typed, capture_output=True, text=True)
+    sandbox.remove()
+    assert shell.stdout.split() == [str(sandbox.home), "200"]
+    assert "not a drill's sandbox" in runbook("drill", "--enter", tmp_path, code=2).stderr

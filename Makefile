@@ -26,8 +26,9 @@ lint: .venv/installed-dev ## Check style, format and types
 bench: .venv/installed-dev ## Run the benchmarks
 	$(BIN)/python -m benchmarks
 
-docs: .venv/installed-dev ## Regenerate the generated parts of the manual
+docs: .venv/installed-dev ## Regenerate the manual's tables and the lessons' stored outputs
 	$(BIN)/python -m tools.generate_docs
+	$(BIN)/python -m tools.record_lessons
 
 situations: .venv/installed-dev ## Run the runbook on awkward installs
 	$(BIN)/python -m tools.situations

@@ -210,7 +210,7 @@ def record_scenes() -> None:
 def store_outputs(path: Path) -> None:
     notebook = nbformat.read(path, as_version=4)
     metadata = notebook.metadata.copy()  # running adds the version of this machine's Python
-    ours = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    ours = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), transport="ipc")
     NotebookClient(notebook, km=ours, record_timing=False, store_widget_state=False).execute(cleanup_kc=True)
     notebook.metadata = metadata
     nbformat.write(notebook, path)

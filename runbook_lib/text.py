@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+_LOG_LINES, _LOG_WIDTH = 12, 500
+
 
 def printable(text: str) -> str:
     """Names, notes and tool output may hold terminal escapes, marks that reverse text, or bytes that are not UTF-8."""
@@ -12,6 +14,11 @@ def printable(text: str) -> str:
 def at_most(limit: int, lines: Sequence[str]) -> list[str]:
     """The first lines, and one that counts the rest."""
     return [*lines[:limit], f"and {len(lines) - limit:,} more"] if len(lines) > limit else [*lines]
+
+
+def last_lines(log: str) -> str:
+    """Where a program says why it failed."""
+    return "\n".join(line[:_LOG_WIDTH] for line in log.splitlines()[-_LOG_LINES:])
 
 
 def moment(time: datetime) -> str:

@@ -36,7 +36,8 @@ def program(script=READ_ONLY_OPENCLAW):
 
 
 def diagnosed(**request):
-    case = Case.open(parse_request(**{"layer": "state", "action": "full", "openclaw": program(), **request}))
+    openclaw = request.get("openclaw") or program()
+    case = Case.open(parse_request(**{"layer": "state", "action": "full", **request, "openclaw": openclaw}))
     diagnose.name_the_layer(case, diagnose.copy_first(case))
     return case
 

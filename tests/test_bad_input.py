@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from runbook_lib.incident.request import parse_request
+from runbook_lib.stages import plan
 from tests.command import assert_shares_nothing, contents, runbook
 from tests.incidents import READ_ONLY_OPENCLAW, at_approval, bare_install, diagnosed, program
 
@@ -110,3 +111,25 @@ def test_a_crashed_run_keeps_its_private_words_out_of_the_reports(monkeypatch, t
 def test_python_chooses_the_install_from_the_environment_as_the_command_does(monkeypatch):
     monkeypatch.setenv("RUNBOOK_PROFILE", "work")
     assert (parse_request().profile, parse_request(profile="home").profile) == ("work", "home")
+
+
+@pytest.mark.parametrize(
+    ("message", "finding", "blocker"),
+    [
+        ("read failed: Error: a lock folder belongs to another user", "config_unreadable", "config_not_judged"),
+        ("Invalid input: expected a shorter name", "config_invalid", "config_blocks_reset"),
+    ],
+)
+def test_openclaws_own_words_tell_an_invalid_config_from_one_that_it_could_not_read(message, finding, blocker):
+    bare_install()
+    answer = json.dumps({"valid": False, "issues": [{"path": "<root>", "message": message}]})
+    case = diagnosed(openclaw=program(READ_ONLY_OPENCLAW.replace('{"valid": true}', answer)))
+    plan.make_plan(case)
+    [fault] = (one for one in case.diagnosis.findings if one.severity == "fault")
+    assert (fault.code, case.plan.blockers[0].code) == (finding, blocker)
+    assert message in fault.detail and message in case.plan.blockers[0].detail
+    assert message not in case.receipts.model_dump_json()
+
+    said = runbook("reject", case.id, "--by", "operator", code=0).stdout
+    assert "Rejected by operator" in said
+    assert "To verify" not in runbook("status", case.id, code=0).stdout

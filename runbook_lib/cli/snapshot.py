@@ -171,5 +171,6 @@ def _row(one: "Holding") -> dict[str, object]:
 
 def _line(one: "Holding") -> str:
     summary = one.summary
-    amount = summary.problem or f"{summary.files:>7,} files {summary.bytes / 1e6:>9,.1f} MB"
+    noun = "file" if summary.files == 1 else "files"
+    amount = summary.problem or f"{summary.files:>7,} {noun:<5} {summary.bytes / 1e6:>9,.1f} MB"
     return printable(f"{summary.created:%Y-%m-%d %H:%M}  {amount}  {summary.archive}")

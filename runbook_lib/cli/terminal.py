@@ -36,6 +36,8 @@ def show(store: Store, *, as_json: bool, plan_was_shown: bool = False, with_next
         print_briefing(diagnosis_briefing(record) if record.execution else plan_briefing(record))
     if checks := rows.checks(record):
         print_briefing({"Checks": [Line(f"{row['result']:<16}{row['check']:<23}{row['for']}") for row in checks]})
+    if record.approval and record.rejected:
+        print_briefing({"Decision": [Line(f"Rejected by {record.approval.by}.")]})
     print_briefing({f"{found.state}: {found.verdict.meaning}": [line_for(note) for note in found.notes]})
     if with_next_step:
         print(f"Next: {found.next}\nIncident: {store.id}")

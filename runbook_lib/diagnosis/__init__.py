@@ -34,11 +34,12 @@ def diagnose(
     wrong_fact: str | None = None,
     removed_on_purpose: bool = False,
     config_accepted: bool | None = None,
+    config_complaint: str = "",
 ) -> Diagnosis:
-    """Every agent is examined; `agent` only narrows the trace. `config_accepted` is `config validate`'s answer."""
+    """Every agent is examined; `agent` only narrows the trace. The last two are `config validate`'s answer."""
     memories = [Memory(install, each) for each in install.agents]
     (right, others), (wrong, _) = _trails(memories, agent, fact), _trails(memories, agent, wrong_fact)
-    findings = list(_install_findings(install, memories, removed_on_purpose, config_accepted))
+    findings = list(_install_findings(install, memories, removed_on_purpose, config_accepted, config_complaint))
     traced = fact_findings(right, others, on_purpose=removed_on_purpose) if right else []
     for finding in (*traced, *(wrong_fact_findings(wrong) if wrong else ())):
         findings += [] if finding in findings else [finding]
@@ -71,16 +72,16 @@ def _trails(memories: list[Memory], agent: str | None, text: str | None) -> tupl
 
 
 def _install_findings(
-    install: Install, memories: list[Memory], on_purpose: bool, accepted: bool | None
+    install: Install, memories: list[Memory], on_purpose: bool, accepted: bool | None, complaint: str
 ) -> Iterator[Finding]:
     if is_damaged(install.database):
         yield found("shared_database_damaged", SHARED_DATABASE, paths=[install.database])
-        accepted = accepted or None  # 2026.9 blames the config for it
+        accepted, complaint = accepted or None, ""  # 2026.9 blames the config for it
     elif not is_absent(install.database) and holdings(install.database) is None:
         yield found("database_unknown", SHARED_DATABASE, paths=[install.database])
     faults = [_agent_database_fault(memory) for memory in memories]
     yield from filter(None, faults)
-    if fault := config_fault(install, accepted):
+    if fault := config_fault(install, accepted, complaint):
         yield fault
     if install.config.problem:
         return  # the agents and their settings are only guesses

@@ -7,7 +7,7 @@ from typing import Any
 
 from runbook_lib.diagnosis.evidence import found
 from runbook_lib.files import children
-from runbook_lib.openclaw.config import BOOKKEEPING, Config, copies_of, read_config
+from runbook_lib.openclaw.config import BOOKKEEPING, READ_FAILED, Config, copies_of, read_config
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import hash_of, read_text
 from runbook_lib.openclaw.records import written_configs
@@ -24,8 +24,8 @@ _CODES = {
 }
 
 
-def config_fault(install: Install, accepted: bool | None) -> Finding | None:
-    """Why OpenClaw cannot use the config. `accepted` is its own answer, if it was asked."""
+def config_fault(install: Install, accepted: bool | None, complaint: str) -> Finding | None:
+    """Why OpenClaw cannot use the config. `accepted` and `complaint` are its own answer, if it was asked."""
     config = install.config
     if config.problem and accepted:
         return found("config_unreadable", SUBJECT, ["OpenClaw accepts it all the same."], paths=[config.path])
@@ -33,7 +33,10 @@ def config_fault(install: Install, accepted: bool | None) -> Finding | None:
         return found(_CODES[config.problem], SUBJECT, paths=[config.path, *config.includes[-1:]])
     refused = [] if accepted else list(objections(config, install.dialect))
     if refused or accepted is False:
-        return found("config_invalid", SUBJECT, [config.path, *refused], paths=[config.path])
+        reasons = refused or complaint.splitlines()
+        return found("config_invalid", SUBJECT, [config.path, *reasons], paths=[config.path])
+    if READ_FAILED in complaint:
+        return found("config_unreadable", SUBJECT, complaint.splitlines(), paths=[config.path])
     return None
 
 

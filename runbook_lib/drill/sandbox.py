@@ -19,6 +19,7 @@ from runbook_lib.drill.toolchain import Toolchain, build_once, cache_folder, cle
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.openclaw.gateway import is_ready
 from runbook_lib.openclaw.versions import dialect_of
+from runbook_lib.text import last_lines
 from runbook_lib.waiting import wait_until
 
 MARKER = "drill-sandbox.json"
@@ -134,7 +135,7 @@ class Sandbox:
         with log.open("a") as output, self._running(("gateway", "run"), output) as process:
             wait_until(lambda: process.poll() is not None or is_ready(self.gateway_port), _COMMAND_SECONDS)
             if not is_ready(self.gateway_port):
-                raise _failed("The sandbox's gateway did not start.", log.read_text()[-2000:])
+                raise _failed("The sandbox's gateway did not start.", last_lines(log.read_text()))
             yield process
 
     @classmethod

@@ -14,8 +14,10 @@ from typing import Any
 import psutil
 
 from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.openclaw.config import READ_FAILED
 from runbook_lib.openclaw.install import STATE_NAMES, Install
 from runbook_lib.openclaw.versions import VERSION
+from runbook_lib.text import last_lines
 
 # Seconds, by the first words of a command: over six times the slowest run that we have measured.
 _TIME_LIMITS = {
@@ -59,7 +61,7 @@ class Output:
     @property
     def complaint(self) -> str:
         """What it said when it failed. Private: it may hold paths."""
-        return (self.stderr.strip() or self.stdout.strip())[-2000:]
+        return last_lines(self.stderr.strip() or self.stdout.strip())
 
 
 def find_program(given: str | None, environ: Mapping[str, str]) -> Path:
@@ -180,8 +182,8 @@ class OpenClaw:
         answer = output.json if isinstance(output.json, dict) else {}
         if not isinstance(answer.get("valid"), bool):
             return None, output.complaint
-        issues = [f"{issue.get('path')}: {issue.get('message')}" for issue in answer.get("issues", [])]
-        return answer["valid"] and not output.code, "\n".join(issues)
+        issues = "\n".join(f"{issue.get('path')}: {issue.get('message')}" for issue in answer.get("issues", []))
+        return None if READ_FAILED in issues else answer["valid"] and not output.code, issues
 
 
 def _does_not_start(detail: str) -> RunbookError:

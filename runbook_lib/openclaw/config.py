@@ -13,6 +13,7 @@ from runbook_lib.files import children
 
 MAX_CONFIG_BYTES = 16 * 2**20
 BOOKKEEPING = ("meta", "wizard")  # sections that OpenClaw writes for itself
+READ_FAILED = ": read failed: "  # OpenClaw calls a config invalid whenever anything keeps it from reading it
 _MAX_INCLUDE_DEPTH = 10
 _MAX_NESTING = 100
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")

@@ -13,6 +13,7 @@ from runbook_lib.openclaw.cli import OpenClaw, Output, time_limit
 from runbook_lib.openclaw.gateway import gateway_runs, ready_port
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import NOTES_FOLDER, read_text
+from runbook_lib.text import last_lines
 from runbook_lib.waiting import wait_until
 
 _HOOK = "hooks.internal.entries.session-memory"
@@ -81,7 +82,7 @@ def a_gateway(openclaw: OpenClaw) -> Iterator[None]:
                     "gateway_did_not_start",
                     "No gateway runs, and one could not be started to reset the chat.",
                     "Start yours with `openclaw gateway run`, then resume.",
-                    detail=(read_text(log.name) or "")[-2000:],
+                    detail=last_lines(read_text(log.name) or ""),
                 )
             yield
         finally:

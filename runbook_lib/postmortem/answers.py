@@ -135,12 +135,12 @@ def _lost(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
         return Mark("Put back", "plain"), f"The undo restored {restored}. {safety}"
     memory = [loss for loss in plan.losses if loss.code == "memory_lost"]
     if memory and execution.finished_at and not receipts.undone:
-        return Mark("The memory, as planned", "bad"), f"{_some([*memory, *plan.losses])} {safety}"
+        return Mark("The memory, as planned", "bad"), f"The plan said: {_some([*memory, *plan.losses])} {safety}"
     if not found.evidence.memory_files_verified:
         return Mark("Not known", "warn"), f"The memory files have not been shown to be intact. {safety}"
     checked = "The memory files hold what the plan expects, by hash."
     if plan.losses:
-        return Mark("Only as planned", "warn"), f"{checked} {_some(plan.losses)} {safety}"
+        return Mark("Only as planned", "warn"), f"{checked} The plan said: {_some(plan.losses)} {safety}"
     return Mark("Not by the action", "good"), f"{checked} {safety}"
 
 

@@ -60,7 +60,7 @@ _ROWS = (
     _row("config_unparsable", Layer.CONFIG, "fault", "repair_config",
          "The config, or a file that it includes, is cut short, absent or not JSON5.", _PUT_BACK_CONFIG),
     _row("config_unreadable", Layer.NONE, "suspicion", None,
-         "The config cannot be read: it is forbidden, not a file, or larger than 16 MiB.",
+         "The config is forbidden, not a file or larger than 16 MiB, or OpenClaw fails while it reads it.",
          "Is this the right path, and are you the user that runs OpenClaw?"),
     _row("config_invalid", Layer.CONFIG, "fault", "repair_config",
          "The config holds settings that OpenClaw refuses.", _PUT_BACK_CONFIG),

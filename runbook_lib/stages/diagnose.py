@@ -47,7 +47,7 @@ def name_the_layer(case: Case, opening: Opening) -> None:
     install = locate(os.environ, request.profile, version)
     digest = config_digest(install)
 
-    def findings_given(accepted: bool | None) -> list[Finding]:
+    def findings_given(accepted: bool | None, complaint: str = "") -> list[Finding]:
         return diagnose(
             install,
             agent=request.agent,
@@ -55,15 +55,16 @@ def name_the_layer(case: Case, opening: Opening) -> None:
             wrong_fact=request.wrong_fact,
             removed_on_purpose=request.removed_on_purpose,
             config_accepted=accepted,
+            config_complaint=complaint,
         ).findings
 
     # The files come first, because asking OpenClaw can change the evidence.
     findings = findings_given(True)
     openclaw = replace(openclaw, install=install)
     with progress_bar("Asking OpenClaw"), noting_migration(case):
-        accepted, _ = openclaw.validate()
+        accepted, complaint = openclaw.validate()
         if not accepted:
-            findings = findings_given(accepted)
+            findings = findings_given(accepted, complaint)
         elif not any(finding.severity == "fault" and finding.layer in _BEFORE_THE_PROVIDER for finding in findings):
             findings += provider_findings(openclaw)
     choice = choose(findings, symptom=request.symptom, layer=request.layer, action=request.action)

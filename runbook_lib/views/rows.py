@@ -56,7 +56,7 @@ def plan_notes(plan: PlanReceipt) -> Iterator[tuple[str, NoteReceipt]]:
         "Lost, except in the snapshot": plan.losses,
         "Stays": plan.survivors,
         "Also": (NoteReceipt(code="gateway", text=GATEWAY[plan.gateway]), *plan.remarks),
-        "To verify": plan.checks,
+        "To verify": () if plan.overreach or plan.blockers else plan.checks,
     }
     return ((heading, note) for heading, notes in sections.items() for note in notes)
 

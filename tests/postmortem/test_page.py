@@ -92,7 +92,7 @@ def test_memory_that_a_reset_did_not_keep_is_the_first_loss_named():
     losses = [*(NoteReceipt(code="other", text=f"Loss {n}.") for n in range(3)), LOST_MEMORY]
     receipts = changed(KINDS["verified_reset"], "plan", keep=(), losses=losses)
     lost = account_of(receipts, NOW, {}).opening[0].items[3]
-    assert lost.short == ("The memory, as planned", "bad") and lost.long.startswith("This workspace goes")
+    assert lost.short == ("The memory, as planned", "bad") and "The plan said: This workspace" in lost.long
 
 
 def test_equal_losses_of_two_agents_do_not_read_as_one():

@@ -11,6 +11,11 @@ _REPAIR_CONFIG = "Mend the config first: `runbook run --layer config --action re
 CONFIG_IN_THE_WAY = note(
     "config_blocks_reset", "OpenClaw does not run this reset while the config is invalid.", _REPAIR_CONFIG
 )
+CONFIG_UNJUDGED = note(
+    "config_not_judged",
+    "OpenClaw cannot say whether its config is valid, so its reset might stop part of the way.",
+    "Make `openclaw config validate` work, then `runbook resume {id}`.",
+)
 DATABASE_IN_THE_WAY = note(
     "database_blocks_reset",
     "This OpenClaw does not reset while its shared database is damaged.",
@@ -57,9 +62,9 @@ def known_failures(case: Case, install: Install, scope: str) -> list[Note]:
     if damaged and install.dialect.every_command_writes:
         failures.append(DATABASE_IN_THE_WAY.about(SHARED_DATABASE, install.database))
     # With a damaged database, OpenClaw calls even a good config invalid.
-    invalid = install.config.problem != "missing" and (install.config.problem or not (damaged or _accepted(case)))
-    if invalid and not (scope == "config" and install.dialect.resets_invalid_config):
-        failures.append(CONFIG_IN_THE_WAY.about("<config>", install.config.path))
+    excused = install.config.problem == "missing" or (damaged and not install.config.problem)
+    if not excused and not (scope == "config" and install.dialect.resets_invalid_config):
+        failures += _config_failures(case, install)
     doubts = []
     for agent in install.agents if scope != "config" else ():
         # With no config, OpenClaw deletes the default workspace. That misleads only if a copy names another.
@@ -70,8 +75,10 @@ def known_failures(case: Case, install: Install, scope: str) -> list[Note]:
     return failures + doubts if install.config.problem else doubts + failures
 
 
-def _accepted(case: Case) -> bool:
+def _config_failures(case: Case, install: Install) -> list[Note]:
     diagnosis = case.diagnosis
-    if diagnosis.config_accepted and diagnosis.config_digest == config_digest(case.install):
-        return True
-    return bool(case.openclaw.validate()[0])
+    if not install.config.problem and diagnosis.config_accepted and diagnosis.config_digest == config_digest(install):
+        return []
+    accepted, complaint = (False, "") if install.config.problem else case.openclaw.validate()
+    failure = CONFIG_UNJUDGED if accepted is None else CONFIG_IN_THE_WAY
+    return [] if accepted else [failure.about("<config>", f"{install.config.path}\n{complaint}".strip())]

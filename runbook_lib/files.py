@@ -57,6 +57,15 @@ def children(folder: Path) -> list[Path]:
         return []
 
 
+def is_absent(path: Path) -> bool:
+    """Not so for a file in a folder that we may not enter: that is unknown."""
+    try:
+        os.lstat(path)
+    except (OSError, ValueError) as error:
+        return not isinstance(error, PermissionError)
+    return False
+
+
 def is_readable(path: str | Path) -> bool:
     return os.path.isfile(path) and os.access(path, os.R_OK)
 

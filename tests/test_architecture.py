@@ -1,6 +1,7 @@
 """Imports point one way, toward the rules."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -55,6 +56,12 @@ def test_the_rules_import_nothing_that_does_io():
     pure = {"collections", "enum", "pydantic", "re", "typing", "unicodedata", "runbook_lib"}
     used = {name.split(".")[0] for module in MODULES if module.parts[0] == "rules" for name in imports_of(module)}
     assert used <= pure
+
+
+def test_only_the_openclaw_part_and_the_drill_spell_out_an_openclaw_command():
+    command = re.compile(r'\.run\(\s*"(agent|backup|config|gateway|memory|reset)"')
+    parts = {module.parts[0] for module in MODULES if command.search((PACKAGE / module).read_text())}
+    assert parts - {"drill"} == {"openclaw"}
 
 
 @pytest.mark.parametrize("action", ACTIONS)

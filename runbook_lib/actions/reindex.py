@@ -89,9 +89,9 @@ class Reindex(Procedure):
         """A failure is left for verification to report, so that it cannot hold up the repair that it calls for."""
         openclaw = self.case.openclaw
         with progress_bar("Index"):
-            rebuild_index(openclaw, name, way)
+            rebuild_index(openclaw, way, name)
             if index_faults(openclaw.install, openclaw.install.agent(name)) or self._has_leftovers(name):
-                rebuild_index(openclaw, name, "force")
+                rebuild_index(openclaw, "force", name)
 
     def _has_leftovers(self, name: str) -> bool:
         install = self.case.install

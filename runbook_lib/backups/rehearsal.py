@@ -10,6 +10,7 @@ from runbook_lib.errors import UsageError
 from runbook_lib.openclaw.agent_work import search
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.cli import OpenClaw
+from runbook_lib.openclaw.indexing import rebuild_index
 from runbook_lib.openclaw.memory import memory_files
 from runbook_lib.openclaw.redirect import redirected, search_by_keywords
 from runbook_lib.paths import route
@@ -42,9 +43,9 @@ def _checks(copy: OpenClaw) -> Iterator[Result]:
     yield Result("config_valid", bool(accepted), complaint)
     if accepted:
         search_by_keywords(copy.install)
-        indexed = copy.run("memory", "index", "--force")
+        said = rebuild_index(copy, "force")
         for agent in copy.install.agents:
-            yield _search(copy, agent, indexed.complaint)
+            yield _search(copy, agent, said)
 
 
 def _search(copy: OpenClaw, agent: Agent, complaint: str) -> Result:

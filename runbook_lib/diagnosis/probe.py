@@ -4,7 +4,7 @@ import re
 
 from runbook_lib.diagnosis.evidence import found
 from runbook_lib.openclaw.cli import OpenClaw
-from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.indexing import embedding_errors
 from runbook_lib.openclaw.search import lacks_key, search_of
 from runbook_lib.rules.notes import Finding
 
@@ -21,17 +21,7 @@ def provider_findings(openclaw: OpenClaw) -> list[Finding]:
         search = search_of(install, agent)
         if not search.enabled or search.provider == "none" or lacks_key(install, agent, search):
             continue
-        statuses = openclaw.run("memory", "status", "--deep", "--agent", agent.id, "--json").json
-        for error in _errors(statuses):
+        for error in embedding_errors(openclaw, agent.id):
             code = "search_key_rejected" if _REFUSAL.search(error) else "search_provider_silent"
             findings.append(found(code, agent.role, [error], agent=agent, paths=[install.config.path]))
     return findings
-
-
-def _errors(statuses: object) -> list[str]:
-    if isinstance(statuses, list):
-        probes = (dig(status, "embeddingProbe") for status in statuses)
-        return [str(dig(probe, "error")) for probe in probes if dig(probe, "ok") is False]
-    # 2026.9 fails as a whole when it cannot set the provider up, but also for a fault in the index.
-    message = str(dig(statuses, "error.message"))
-    return [message] if "embedding" in message.lower() else []

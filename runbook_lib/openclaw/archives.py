@@ -1,12 +1,13 @@
-"""OpenClaw's own backup: its preview, and what one of its archives really contains."""
+"""OpenClaw's own backup: its preview, its commands, and what one of its archives really contains."""
 
 import hashlib
+import os
 import tarfile
 import zlib
 from fnmatch import fnmatch
 from pathlib import Path
 
-from runbook_lib.openclaw.cli import OpenClaw
+from runbook_lib.openclaw.cli import OpenClaw, Output
 from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.install import Install
 
@@ -30,6 +31,18 @@ def preview_roots(openclaw: OpenClaw) -> list[str] | None:
     # A workspace inside the state folder is no asset; it is skipped as `covered`, and is in the archive.
     covered = [item for item in dig(output.json, "skipped") or [] if dig(item, "reason") == "covered"]
     return [str(dig(item, "sourcePath")) for item in (*assets, *covered)]
+
+
+def create_archive(openclaw: OpenClaw, folder: Path) -> tuple[str | None, Output]:
+    """Its path, if one was written."""
+    output = openclaw.run("backup", "create", "--verify", "--json", "--output", str(folder))
+    if path := dig(output.json, "archivePath"):
+        os.chmod(path, 0o600)  # it holds secrets, and 2026.7 lets everyone read it
+    return path, output
+
+
+def verify_archive(openclaw: OpenClaw, path: str) -> Output:
+    return openclaw.run("backup", "verify", path, "--json")
 
 
 def known_to_skip(install: Install, paths: list[str]) -> list[str]:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import zstandard
 
+from runbook_lib.files import is_absent
 from runbook_lib.openclaw.agents import Agent, expand_home
 from runbook_lib.openclaw.config import dig, strings_in, text_of
-from runbook_lib.openclaw.databases import UNREADABLE, is_absent, json_of, read_only, tables
+from runbook_lib.openclaw.databases import UNREADABLE, json_of, read_only, tables
 from runbook_lib.openclaw.install import Install
 
 _FAILURES = (*UNREADABLE, ValueError, TypeError, OverflowError, zstandard.ZstdError)

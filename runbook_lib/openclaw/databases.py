@@ -85,15 +85,6 @@ def _stamps(path: Path) -> list[tuple[int, int] | None]:
     return stamps
 
 
-def is_absent(path: Path) -> bool:
-    """Not so for a file in a folder that we may not enter: that is unknown."""
-    try:
-        os.lstat(path)
-    except (OSError, ValueError) as error:
-        return not isinstance(error, PermissionError)
-    return False
-
-
 def tables(connection: sqlite3.Connection) -> set[str]:
     return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
 

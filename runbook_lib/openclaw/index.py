@@ -4,8 +4,9 @@ import sqlite3
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from runbook_lib.files import is_absent
 from runbook_lib.openclaw.agents import Agent
-from runbook_lib.openclaw.databases import UNREADABLE, broken_references, is_absent, json_of, read, tables
+from runbook_lib.openclaw.databases import UNREADABLE, broken_references, json_of, read, tables
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.versions import DIALECTS, TESTED
 

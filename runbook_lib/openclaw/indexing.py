@@ -1,6 +1,7 @@
-"""OpenClaw's ways to rebuild one agent's index. None of them touches its chats or keys."""
+"""OpenClaw's ways to rebuild an index, none of which touches chats or keys, and its probe of the embedding provider."""
 
 from runbook_lib.openclaw.cli import OpenClaw
+from runbook_lib.openclaw.config import dig
 
 # Narrowest first. `reset` exists only where the dialect says so.
 REBUILDS = {
@@ -10,7 +11,18 @@ REBUILDS = {
 }
 
 
-def rebuild_index(openclaw: OpenClaw, agent: str, way: str) -> None:
-    """Its exit code proves nothing on 2026.7, so the caller reads the index afterwards."""
-    for command in REBUILDS[way]:
-        openclaw.run("memory", *command, "--agent", agent)
+def rebuild_index(openclaw: OpenClaw, way: str, agent: str | None = None) -> str:
+    """By default for every agent. Returns what it said; on 2026.7 only the index itself shows whether it worked."""
+    outputs = [openclaw.run("memory", *command, *(["--agent", agent] if agent else [])) for command in REBUILDS[way]]
+    return outputs[-1].complaint
+
+
+def embedding_errors(openclaw: OpenClaw, agent: str) -> list[str]:
+    """Have it embed one word."""
+    statuses = openclaw.run("memory", "status", "--deep", "--agent", agent, "--json").json
+    if isinstance(statuses, list):
+        probes = (dig(status, "embeddingProbe") for status in statuses)
+        return [str(dig(probe, "error")) for probe in probes if dig(probe, "ok") is False]
+    # 2026.9 fails as a whole when it cannot set the provider up, but also for a fault in the index.
+    message = str(dig(statuses, "error.message"))
+    return [message] if "embedding" in message.lower() else []

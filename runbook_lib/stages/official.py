@@ -8,8 +8,7 @@ from typing import NamedTuple
 from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Target
-from runbook_lib.openclaw.archives import content_hashes, known_to_skip
-from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.archives import content_hashes, create_archive, known_to_skip, verify_archive
 from runbook_lib.openclaw.install import Install
 from runbook_lib.paths import owners
 from runbook_lib.places import snapshot_folder
@@ -56,14 +55,12 @@ def official_archive(case: Case) -> OfficialArchive | None:
     path = (record.backup and record.backup.official_archive) if asked == "create" else asked
     with progress_bar("OpenClaw's archive"):
         if path and os.path.isfile(path):
-            output = case.openclaw.run("backup", "verify", path, "--json")
+            output = verify_archive(case.openclaw, path)
         else:
             folder = snapshot_folder(record.request.backup_dir) / "openclaw"
             folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             folder.mkdir(mode=0o700, exist_ok=True)
-            output = case.openclaw.run("backup", "create", "--verify", "--json", "--output", str(folder))
-            if path := dig(output.json, "archivePath"):
-                os.chmod(path, 0o600)  # it holds secrets, and 2026.7 lets everyone read it
+            path, output = create_archive(case.openclaw, folder)
         if output.code or not path:
             return OfficialArchive(None, {}, NOT_MADE.about(detail=output.complaint))
         hashes = content_hashes(Path(path))

@@ -14,6 +14,7 @@ from runbook_lib.incident.record import AgentMemory, Check, Verification
 from runbook_lib.incident.store import now
 from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.openclaw.index import Index, read_index
+from runbook_lib.openclaw.indexing import rebuild_index
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.gate import CHECKS
 from runbook_lib.rules.vocabulary import VERIFIED
@@ -131,8 +132,8 @@ class Checks:
 
     def _update_index(self) -> str:
         """Returns what OpenClaw said."""
-        output = self._probes.openclaw.run("memory", "index")
-        return (output if self._index_is_sound() else self._probes.openclaw.run("memory", "index", "--force")).complaint
+        said = rebuild_index(self._probes.openclaw, "update")
+        return said if self._index_is_sound() else rebuild_index(self._probes.openclaw, "force")
 
     def _index_is_sound(self) -> bool:
         return not any(index_faults(self._install, agent) for agent in self._install.agents)

@@ -60,7 +60,7 @@ def index_findings(memory: Memory, *, strict: bool = False) -> Iterator[Finding]
         return
     if index.orphaned or any(name not in index.sources and not is_canary(name) for name in index.chunks):
         yield found("index_orphaned", agent.role, agent=agent, paths=[agent.database])
-    if index.chunks and built_otherwise(memory.search, index.identity):
+    if index.chunks and built_otherwise(memory.install, agent, memory.search, index.identity):
         built = f"Built with {dig(index.identity, 'provider')} {dig(index.identity, 'model')}"
         wanted = f"The config names {memory.search.provider or DEFAULT_PROVIDER} {memory.search.model}"
         yield found("index_model_changed", agent.role, [built, wanted], agent=agent, paths=[agent.database])

@@ -133,8 +133,8 @@ class Sandbox:
         """A foreground gateway, ready on entry and gone on exit."""
         log = self.root / "gateway.log"
         with log.open("a") as output, self._running(("gateway", "run"), output) as process:
-            wait_until(lambda: process.poll() is not None or is_ready(self.gateway_port), _COMMAND_SECONDS)
-            if not is_ready(self.gateway_port):
+            in_time = wait_until(lambda: process.poll() is not None or is_ready(self.gateway_port), _COMMAND_SECONDS)
+            if not in_time or process.poll() is not None:
                 raise _failed("The sandbox's gateway did not start.", last_lines(log.read_text()))
             yield process
 

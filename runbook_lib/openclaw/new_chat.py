@@ -76,8 +76,8 @@ def a_gateway(openclaw: OpenClaw) -> Iterator[None]:
             start_new_session=True,
         )
         try:
-            wait_until(lambda: process.poll() is not None or ready_port(install), time_limit("gateway run"))
-            if not ready_port(install):
+            in_time = wait_until(lambda: process.poll() is not None or ready_port(install), time_limit("gateway run"))
+            if not in_time or process.poll() is not None:
                 raise RunbookError(
                     "gateway_did_not_start",
                     "No gateway runs, and one could not be started to reset the chat.",

@@ -93,11 +93,19 @@ def has_only_login(install: Install, agent: Agent, search: Search) -> bool:
     )
 
 
-def built_otherwise(search: Search, identity: Any) -> bool:
-    """Whether an index was built with another provider or model than the config names now."""
+def may_settle_for_keywords(install: Install, agent: Agent) -> bool:
+    """Whether a search that builds the index would drop a failing provider, and find nothing once that is back."""
+    search = search_of(install, agent)
+    return search.provider in ("", "local") and not lacks_key(install, agent, search)
+
+
+def built_otherwise(install: Install, agent: Agent, search: Search, identity: Any) -> bool:
+    """Whether an index was built with another provider or model than OpenClaw would use now."""
     provider, model = text_of(dig(identity, "provider")), text_of(dig(identity, "model"))
-    if not provider or provider == search.fallback or (provider == "none" and not search.provider):
+    if not provider or provider == search.fallback:
         return False
+    if provider == "none" and not search.provider:  # keywords are right unless there is certainly a key
+        return not lacks_key(install, agent, search, logins=False) and not install.config.get("env.shellEnv.enabled")
     wanted = search.provider or DEFAULT_PROVIDER
     # A custom provider is recorded under its adapter's name, and a local model under its file's.
     if provider != wanted and (wanted in (*_KEYED, "none") or provider == "none"):

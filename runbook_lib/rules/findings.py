@@ -128,7 +128,7 @@ _ROWS = (
     _row("index_orphaned", Layer.INDEX, "fault", "reindex",
          "Rows of the index refer to rows that are gone, which stops search and indexing.", _REINDEX),
     _row("index_model_changed", Layer.INDEX, "fault", "reindex",
-         "The index was built with another embedding provider or model than the config names.", _REINDEX),
+         "The index was built with another embedding provider or model than search would use now.", _REINDEX),
     _row("index_chunks_lost", Layer.INDEX, "fault", "reindex",
          "The index lists notes as up to date but lacks their text, so search misses them.", _REINDEX, "files"),
     _row("index_stale", Layer.INDEX, "fault", "reindex",

@@ -49,7 +49,7 @@ def on_disk(record: Record) -> list[str]:
     strays = filter(is_canary, record.execution.planted if record.execution and not record.canaries else ())
     results = (anchor(canary.result) for canary in record.canaries)
     ours = {path for path in (*planted_paths(record.canaries), *strays, *results) if os.path.lexists(path)}
-    return sorted(path for path in ours if ours.issuperset(map(str, children(Path(path)))))
+    return sorted(path for path in ours if is_canary(path) or _holds_only(Path(path), ours))
 
 
 def remove(case: Case) -> None:
@@ -58,6 +58,10 @@ def remove(case: Case) -> None:
         snapshot.remove(ours)
     if record.canaries:
         case.update(canaries=())
+
+
+def _holds_only(folder: Path, ours: set[str]) -> bool:
+    return folder.is_dir() and not folder.is_symlink() and ours.issuperset(map(str, children(folder)))
 
 
 def _has_room(memory: AgentMemory) -> bool:

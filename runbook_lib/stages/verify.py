@@ -15,6 +15,7 @@ from runbook_lib.incident.store import now
 from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.openclaw.index import Index, read_index
 from runbook_lib.openclaw.indexing import rebuild_index
+from runbook_lib.openclaw.search import may_settle_for_keywords
 from runbook_lib.progress import progress_bar
 from runbook_lib.rules.gate import CHECKS
 from runbook_lib.rules.vocabulary import VERIFIED
@@ -122,6 +123,8 @@ class Checks:
     def _built_by_searching(self) -> bool:
         """A search builds an index that is missing, as after a full reset. That saves starting Node once more."""
         install = self._install
+        if any(may_settle_for_keywords(install, agent) for agent in install.agents):
+            return False
         unbuilt = {agent.id for agent in install.agents if read_index(install, agent) == Index()}
         if not unbuilt == self._probes.canaries.keys() == {memory.agent for memory in self._memories}:
             return False

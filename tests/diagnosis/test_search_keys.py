@@ -85,3 +85,9 @@ def test_check_and_openclaw_agree_on_a_key_for_another_address(sandbox, verdict)
     missing = "search_key_missing" in verdict()[0]
     answer = sandbox.openclaw("memory", "status", "--deep", "--agent", "main", "--json")
     assert missing == ("credentials are not configured" in answer.stdout) == (not sandbox.model.requests)
+
+
+@pytest.mark.parametrize(("remote", "found"), [({"baseUrl": HERE, "apiKey": "placeholder"}, True), ({}, False)])
+def test_an_index_of_keywords_is_outdated_once_the_default_provider_has_a_key(sandbox, verdict, remote, found):
+    faults.set_search(sandbox, remote=remote)
+    assert ("index_model_changed" in verdict()[0]) == found

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from runbook_lib.drill import faults
+
 _INDEX_AND_SEARCH = """
 import sys
 from runbook_lib.incident.case import Case
@@ -31,3 +33,17 @@ def test_indexing_runs_only_if_the_first_search_has_not_done_it(after_reset, sea
     assert (rig.bin / "calls").read_text().splitlines() == expected
     results = {check["check"]: check["result"] for check in rig.record()["verification"]["checks"]}
     assert results == {"index_ready": "passed", "canary_found": "passed"}
+
+
+def test_a_failing_default_provider_is_not_hidden_by_an_index_of_keywords(after_reset):
+    rig = after_reset
+    (rig.bin / "verifies").touch()
+    faults.set_search(rig.sandbox, remote={"baseUrl": rig.sandbox.model.url, "apiKey": "placeholder"})
+
+    def index_ready(behaviour):
+        rig.sandbox.model.behaviour = behaviour
+        assert rig.call(sys.executable, "-c", _INDEX_AND_SEARCH, rig.id).returncode == 0
+        return rig.record()["verification"]["checks"][0]["result"]
+
+    with rig.sandbox:
+        assert [index_ready("unauthorised"), index_ready("honest")] == ["failed", "passed"]

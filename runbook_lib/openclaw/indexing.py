@@ -1,5 +1,7 @@
 """OpenClaw's ways to rebuild an index, none of which touches chats or keys, and its probe of the embedding provider."""
 
+import re
+
 from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.config import dig
 
@@ -19,10 +21,9 @@ def rebuild_index(openclaw: OpenClaw, way: str, agent: str | None = None) -> str
 
 def embedding_errors(openclaw: OpenClaw, agent: str) -> list[str]:
     """Have it embed one word."""
-    statuses = openclaw.run("memory", "status", "--deep", "--agent", agent, "--json").json
-    if isinstance(statuses, list):
+    output = openclaw.run("memory", "status", "--deep", "--agent", agent, "--json")
+    if isinstance(statuses := output.json, list):
         probes = (dig(status, "embeddingProbe") for status in statuses)
         return [str(dig(probe, "error")) for probe in probes if dig(probe, "ok") is False]
-    # 2026.9 fails as a whole when it cannot set the provider up, but also for a fault in the index.
-    message = str(dig(statuses, "error.message"))
-    return [message] if "embedding" in message.lower() else []
+    # It fails as a whole when it cannot set the provider up, but also for a fault in the index.
+    return re.findall(r"Reason: (.*embedding (?:provider|credentials).*)", output.stderr)

@@ -27,9 +27,7 @@ def make(path: str, member: Entry, contents: Contents) -> bool:
     if member.kind == "file":
         descriptor = os.open(path, CREATE, 0o600)
         try:
-            for piece in contents:
-                while piece:
-                    piece = piece[cache.write(descriptor, piece, member) :]
+            cache.write(descriptor, contents, member)
             set_attributes(descriptor, member)
         finally:
             os.close(descriptor)

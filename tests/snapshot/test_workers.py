@@ -72,7 +72,8 @@ def test_damage_that_a_worker_finds_is_named_and_leaves_nothing_restored(crowd, 
 
 def test_what_passes_by_the_cache_comes_back_whole(crowd, backups, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "CACHED", 1000)
-    (crowd / "large").write_bytes(os.urandom(300_000) * 9)
+    for size in (cache.SMALL_FILE + 1, 20 * cache.PAGE, cache.BUFFER - 1, cache.BUFFER, 9 * cache.BUFFER + 1):
+        (crowd / f"large-{size}").write_bytes(os.urandom(size))
     snapshot.restore(snapshot.create([crowd], backups, label="x").archive, tmp_path / "to")
     assert picture(under(tmp_path / "to", crowd)) == picture(crowd)
 

@@ -22,7 +22,7 @@ def parts(seed: int, rounds: int, filler: str = "") -> dict[str, Callable[[], No
         "snapshot-10": lambda: snapshots.run(decade, 1, with_openclaw=False),
         "incident-fresh": lambda: incidents.run(fresh, 1, 1, every_interface=True),
         "incident-1": lambda: incidents.run(year, rounds, 1, every_interface=True),
-        "incident-1-two-agents": lambda: incidents.run(year, rounds, 2, every_interface=False),
+        "incident-1-two-agents": lambda: incidents.run(year, 1, 2, every_interface=False),
         "incident-10": lambda: incidents.run(decade, 1, 1, every_interface=False),
         "repairs-fresh": lambda: repairs.run(fresh),
         "repairs-1": lambda: repairs.run(year),

@@ -13,8 +13,9 @@ from typing import BinaryIO
 from .model import Entry
 
 CACHED = 512 << 20  # of an archive or a restore
-SMALL_FILE = 64 << 10
+SMALL_FILE, LARGE_FILE = 64 << 10, 64 << 20
 PAGE, BUFFER = 4096, 1 << 20
+RWF_DONTCACHE = 0x80  # see pwritev2(2); Python names it from 3.15 on
 
 
 def release(file: BinaryIO, start: int, end: int) -> None:
@@ -25,13 +26,20 @@ def release(file: BinaryIO, start: int, end: int) -> None:
 
 
 def write(descriptor: int, contents: Iterable[memoryview], member: Entry) -> None:
-    """Fill a new file."""
-    direct = member.offset + member.size > CACHED and member.size > SMALL_FILE and _go_direct(descriptor)
+    """Fill a new file. Direct writes wait for the disk, which pays only while other workers have files to write."""
+    direct = member.offset > CACHED and member.size > SMALL_FILE and _go_direct(descriptor)
     for piece in _in_whole_pages(contents) if direct else contents:
         while piece:
-            piece = piece[os.write(descriptor, piece) :]
+            piece = piece[_write_some(descriptor, piece, passing=member.size > LARGE_FILE and not direct) :]
     if direct:
         os.ftruncate(descriptor, member.size)
+
+
+def _write_some(descriptor: int, data: memoryview, *, passing: bool) -> int:
+    if passing:
+        with suppress(OSError, NotImplementedError):  # before Linux 6.14, and on some file systems
+            return os.pwritev(descriptor, [data], -1, RWF_DONTCACHE)
+    return os.write(descriptor, data)
 
 
 def _go_direct(descriptor: int) -> bool:

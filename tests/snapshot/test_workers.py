@@ -70,8 +70,10 @@ def test_damage_that_a_worker_finds_is_named_and_leaves_nothing_restored(crowd, 
     assert not (tmp_path / "to").exists()
 
 
-def test_what_passes_by_the_cache_comes_back_whole(crowd, backups, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "CACHED", 1000)
+@pytest.mark.parametrize("cached", [1000, cache.CACHED])
+def test_what_passes_by_the_cache_comes_back_whole(cached, crowd, backups, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "CACHED", cached)
+    monkeypatch.setattr(cache, "LARGE_FILE", cache.BUFFER)
     for size in (cache.SMALL_FILE + 1, 20 * cache.PAGE, cache.BUFFER - 1, cache.BUFFER, 9 * cache.BUFFER + 1):
         (crowd / f"large-{size}").write_bytes(os.urandom(size))
     snapshot.restore(snapshot.create([crowd], backups, label="x").archive, tmp_path / "to")

@@ -46,7 +46,7 @@ def run(size: Size, rounds: int, *, with_openclaw: bool) -> None:
             )
             compare("`snapshot create`", str(size), 1, ours, {"OpenClaw": official})
         restore = job("out", f"{RUNBOOK} snapshot restore ours/*.tar.gz --to out", reads="ours")
-        # Whoever comes first pays for fresh memory, and the next inherits it. One round would favour the peers.
+        # Single restores vary too much to be compared.
         compare("`snapshot restore`", str(size), max(rounds, 3), restore, restores)
         verify = job("out", f"{RUNBOOK} snapshot verify ours/*.tar.gz", reads="ours")
         compare("`snapshot verify`", str(size), rounds, verify, {})

@@ -21,6 +21,7 @@ Say = Callable[[str], None]
 
 OFFLINE = {"OPENCLAW_NO_AUTO_UPDATE": "1", "OPENCLAW_DISABLE_BONJOUR": "1", "DO_NOT_TRACK": "1"}
 _SETUP_SECONDS = 900
+_NPM_OPTIONS = ("--no-update-notifier", "--fetch-retries=1")  # the usual two take over a minute with no network
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,7 @@ def _install(version: str, folder: Path, say: Say) -> None:
     node = _machine_node() or _conda_node(say)
     say(f"Installing OpenClaw {version} from npm into the cache. This happens once.")
     release = f"openclaw@{version}"
-    # With no network, npm would retry for over a minute before it said so.
-    engines = _download(node, folder, "view", release, "engines.node", "--json=false", "--fetch-retries=0").strip()
+    engines = _download(node, folder, "view", release, "engines.node", "--json=false").strip()
     node = _node_for(engines, say)
     _download(node, folder, "install", release, "--ignore-scripts", "--no-audit", "--no-fund")
     # OpenClaw's scripts finish its package, but 2026.7's also delete old folders under HOME and TMPDIR
@@ -111,7 +111,7 @@ def _install(version: str, folder: Path, say: Say) -> None:
 def _download(node: Path, folder: Path, *args: str) -> str:
     """Run npm with the user's registry and proxy settings. No package's code may run here."""
     path = os.pathsep.join([str(node.parent), os.environ.get("PATH", os.defpath)])
-    command = (str(node.with_name("npm")), *args, "--prefix", str(folder), "--no-update-notifier")
+    command = (str(node.with_name("npm")), *args, "--prefix", str(folder), *_NPM_OPTIONS)
     return _run(command, {**os.environ, "PATH": path}, folder, "npm could not fetch that OpenClaw release.")
 
 

@@ -22,7 +22,7 @@ _REPAIRS = {
 
 def _ours(action: str, sandbox: Sandbox) -> Timing:
     request = SCENARIOS[_REPAIRS[action][0]].request
-    given = [f"--{name.replace('_', '-')}={request[name]}" for name in request.keys() & {"symptom", "fact"}]
+    given = [f"--{name}={request[name]}" for name in request.keys() & {"symptom", "fact"}]
     return terminal(sandbox, action, shlex.join(given))
 
 

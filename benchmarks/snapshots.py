@@ -50,10 +50,10 @@ def run(size: Size, rounds: int, *, with_openclaw: bool) -> None:
         compare("`snapshot restore`", str(size), max(rounds, 3), restore, restores)
         verify = job("out", f"{RUNBOOK} snapshot verify ours/*.tar.gz", reads="ours")
         compare("`snapshot verify`", str(size), rounds, verify, {})
-        for command in ("list", "prune") if with_openclaw else ():
-            listing = f"{RUNBOOK} snapshot {command} --backup-dir ours"
-            report(f"`snapshot {command}`", str(size), timed(listing, env, cwd=work))
         if with_openclaw:
+            for command in ("list", "prune"):
+                listing = f"{RUNBOOK} snapshot {command} --backup-dir ours"
+                report(f"`snapshot {command}`", str(size), timed(listing, env, cwd=work))
             rehearsal = f"{RUNBOOK} snapshot verify ours/*.tar.gz --rehearse"
             report("`snapshot verify --rehearse`", str(size), timed(rehearsal, env, cwd=work))
         if size.scale > 1 and sys.platform == "linux":

@@ -32,6 +32,10 @@ class Dialect:
     own_sections: str  # top-level config keys beside COMMON_SECTIONS
     foreign_keys: tuple[str, ...]  # the other release's keys, which make a config invalid
 
+    @property
+    def commands_at_once(self) -> int:
+        return 1 if self.every_command_writes else 2
+
 
 COMMON_SECTIONS = (
     "$schema accessGroups acp agents approvals auth bindings broadcast browser channels commands cron diagnostics"

@@ -128,7 +128,7 @@ class Checks:
         unbuilt = {agent.id for agent in install.agents if read_index(install, agent) == Index()}
         if not unbuilt == self._probes.canaries.keys() == {memory.agent for memory in self._memories}:
             return False
-        with ThreadPoolExecutor(1 if install.dialect.every_command_writes else 2) as pool:
+        with ThreadPoolExecutor(install.dialect.commands_at_once) as pool:
             results = list(pool.map(partial(self._probes.search, builds_index=True), self._memories))
         self._found = set(results) == {PASSED} and self._index_is_sound()
         return self._found

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from benchmarks.installs import Size, install, openclaw, script
 from benchmarks.measure import PYTHON, RUNBOOK, Timing, compare, in_process, report
-from runbook_lib.drill.sandbox import Sandbox
+from runbook_lib.gate.vocabulary import STAGES
 from runbook_lib.places import notebook_folder
-from runbook_lib.rules.vocabulary import STAGES
+from runbook_lib.training.sandbox import Sandbox
 
 _ID = '"$(ls "$RUNBOOK_HOME/incidents")"'
 _APPROVE = f"{RUNBOOK} approve {_ID} --by benchmark --confirm full"
@@ -27,7 +27,7 @@ assert case.assess().state == "verified_reset"
 _ALL_STAGES = """
 import sys
 from runbook_lib.incident.store import Store
-from runbook_lib.rules.vocabulary import STAGES
+from runbook_lib.gate.vocabulary import STAGES
 from runbook_lib.runner import stage_runner
 with stage_runner(Store(sys.argv[1]), print) as run:
     for stage in STAGES:

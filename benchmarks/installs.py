@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from benchmarks.grow import grow
 from benchmarks.measure import Timing, timed
-from runbook_lib.drill.sandbox import Sandbox
-from runbook_lib.drill.toolchain import obtain
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
+from runbook_lib.training.sandbox import Sandbox
+from runbook_lib.training.toolchain import obtain
 
 
 class Size(NamedTuple):

@@ -12,11 +12,11 @@ from pathlib import Path
 import yaml
 
 from benchmarks.measure import PYTHON, RUNBOOK, compare, report, timed
+from runbook_lib.gate.rules import FLAGS
+from runbook_lib.gate.vocabulary import ACTIONS, Layer
 from runbook_lib.incident.publish import publish
 from runbook_lib.incident.store import now
 from runbook_lib.places import notebook_folder
-from runbook_lib.rules.gate import FLAGS
-from runbook_lib.rules.vocabulary import ACTIONS, Layer
 from tests.receipts import every_kind
 
 

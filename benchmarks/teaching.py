@@ -6,10 +6,10 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measure import PYTHON, RUNBOOK, report, timed
-from runbook_lib.drill.toolchain import obtain
-from runbook_lib.lessons.copies import lessons
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.places import notebook_folder
+from runbook_lib.training.lessons.copies import lessons
+from runbook_lib.training.toolchain import obtain
 
 
 def run() -> None:

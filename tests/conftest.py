@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from runbook_lib.drill.sandbox import Sandbox
-from runbook_lib.drill.toolchain import cache_folder, obtain
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
+from runbook_lib.training.sandbox import Sandbox
+from runbook_lib.training.toolchain import cache_folder, obtain
 
 CACHE = cache_folder()
 USER_ENVIRONMENT = dict(os.environ)

@@ -3,13 +3,13 @@
 import os
 from datetime import UTC, datetime, timedelta
 
+from runbook_lib.gate.reasons import FindingReceipt, ReasonReceipt
+from runbook_lib.gate.rules import CHECKS
+from runbook_lib.gate.vocabulary import ACTIONS, STAGES, Layer, State
 from runbook_lib.incident import receipts as r
 from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store
 from runbook_lib.openclaw.install import selector_of
-from runbook_lib.rules.gate import CHECKS
-from runbook_lib.rules.notes import FindingReceipt, NoteReceipt
-from runbook_lib.rules.vocabulary import ACTIONS, STAGES, Layer, State
 
 OPENED = datetime(2026, 10, 5, 9, 30, tzinfo=UTC)
 NOW = OPENED + timedelta(minutes=20)  # after every step, and before an approval expires
@@ -180,11 +180,11 @@ def _plan(state, action, layer, at):
                 ),
             ],
             "keep": (Layer.WORKSPACE, Layer.CONFIG),
-            "losses": [NoteReceipt(code="chats_lost", text="Chat history is deleted.", amount=14, unit="chats")],
+            "losses": [ReasonReceipt(code="chats_lost", text="Chat history is deleted.", amount=14, unit="chats")],
         }
     if state is State.RESET_PLAN_BLOCKED:
         words = {"text": "OpenClaw refuses to delete a target.", "next": "Choose a narrower action."}
-        fields["blockers"] = [NoteReceipt(code="target_refused", subject="<workspace 1>", **words)]
+        fields["blockers"] = [ReasonReceipt(code="target_refused", subject="<workspace 1>", **words)]
     return r.PlanReceipt(digest=DIGEST, made_at=at(9), gateway="not_running", **fields)
 
 
@@ -209,6 +209,6 @@ def _verification(state, agents, at):
         for number in range(1, agents + 1)
     ]
     if state is State.MEMORY_UNVERIFIED:
-        reason = NoteReceipt(code="task_failed", text="The agent did not write the token.", next="Verify again.")
+        reason = ReasonReceipt(code="task_failed", text="The agent did not write the token.", next="Verify again.")
         checks[-1] = checks[-1].model_copy(update={"result": "failed", "reason": reason})
     return r.VerificationReceipt(at=at(300), through="local", agents=agents, checks=checks)

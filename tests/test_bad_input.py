@@ -73,7 +73,7 @@ def test_an_approval_needs_an_open_gate_the_exact_action_and_a_name():
     assert refused("approve", early.id, "--by", "operator", "--confirm", "full", code=2)["code"] == "cannot_approve"
     assert refused("approve", case.id, "--by", "operator", "--confirm", "FULL", code=2)["code"] == "wrong_confirmation"
     assert refused("approve", case.id, "--by", " ", "--confirm", "full", code=2)["code"] == "name_needed"
-    assert early.record.approval is case.record.approval is None
+    assert early.read().approval is case.read().approval is None
 
 
 @pytest.mark.slow
@@ -128,7 +128,7 @@ def test_openclaws_own_words_tell_an_invalid_config_from_one_that_it_could_not_r
     [fault] = (one for one in case.diagnosis.findings if one.severity == "fault")
     assert (fault.code, case.plan.blockers[0].code) == (finding, blocker)
     assert message in fault.detail and message in case.plan.blockers[0].detail
-    assert message not in case.receipts.model_dump_json()
+    assert message not in case.read_receipts().model_dump_json()
 
     said = runbook("reject", case.id, "--by", "operator", code=0).stdout
     assert "Rejected by operator" in said

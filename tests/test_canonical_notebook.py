@@ -7,8 +7,8 @@ from pathlib import Path
 import nbformat
 import pytest
 
+from runbook_lib.gate.rules import Evidence
 from runbook_lib.places import notebook_folder
-from runbook_lib.rules.gate import Evidence
 
 NOTEBOOK = notebook_folder() / "canonical_cases.ipynb"
 CELLS = [cell for cell in nbformat.read(NOTEBOOK, as_version=4).cells if cell.cell_type == "code"]
@@ -39,7 +39,7 @@ def failing_cells(tmp_path, sabotage):
     startup = tmp_path / "profile_default/startup"
     startup.mkdir(parents=True)
     (startup / "sabotage.py").write_text(
-        f"from runbook_lib.rules import gate\nrules = list(gate.RULES)\n{sabotage}\ngate.judge.__defaults__ = (rules,)"
+        f"from runbook_lib.gate.rules import *\nrules = list(RULES)\n{sabotage}\njudge.__defaults__ = (rules,)"
     )
     nbval = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-rA", "-pno:cacheprovider", NOTEBOOK]
     done = subprocess.run(nbval, env=os.environ | {"IPYTHONDIR": str(tmp_path)}, capture_output=True, text=True)

@@ -26,7 +26,7 @@ def test_a_record_of_format_1_opens_whole():
     stored = json.loads(sample.read_bytes())
     shutil.copy(sample, private_folder("incidents", stored["incident"]))
     store = Store(stored["incident"])
-    assert holds(store.record.model_dump(), stored)
+    assert holds(store.read().model_dump(), stored)
     assert store.assess().reasons[0] == "undone"
 
 

@@ -5,7 +5,7 @@ import time
 
 from playwright.sync_api import expect
 
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
 from tests.command import ask, contents
 from tests.lab import jupyterlab, wait_until
 

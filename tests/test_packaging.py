@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from runbook_lib.openclaw.versions import TESTED
-from runbook_lib.rules.vocabulary import STAGES
+from runbook_lib.gate.vocabulary import STAGES
+from runbook_lib.openclaw.releases import TESTED
 
 ROOT = Path(__file__).parents[1]
 

@@ -5,11 +5,11 @@ import shlex
 
 import pytest
 
-from runbook_lib.drill.faults import ruin_agent_databases
-from runbook_lib.drill.sandbox import Sandbox
-from runbook_lib.openclaw.versions import dialect_of
-from runbook_lib.rules.gate import CHECKS
-from runbook_lib.rules.vocabulary import STAGES
+from runbook_lib.gate.rules import CHECKS
+from runbook_lib.gate.vocabulary import STAGES
+from runbook_lib.openclaw.releases import dialect_of
+from runbook_lib.training.faults import ruin_agent_databases
+from runbook_lib.training.sandbox import Sandbox
 from tests.command import ask, assert_shares_nothing, contents, runbook
 
 MARKER = "zqxmarker"

@@ -9,10 +9,10 @@ import nbformat
 import pytest
 
 from runbook_lib import notebook as stage_notebook
+from runbook_lib.gate.vocabulary import STAGES
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import Store, incident_ids
 from runbook_lib.places import notebook_folder
-from runbook_lib.rules.vocabulary import STAGES
 from tests.command import assert_shares_nothing, contents
 from tests.incidents import bare_install, diagnosed, program
 
@@ -42,7 +42,7 @@ def test_a_stage_ends_its_own_entry_of_the_timeline_though_another_has_begun():
     incident = diagnosed().id
     first, second = (stage_notebook.begin(stage, incident) for stage in STAGES[1:3])
     stage_notebook.finish(first)
-    assert [(step.name, bool(step.finished_at)) for step in second.record.timeline] == [
+    assert [(step.name, bool(step.finished_at)) for step in second.read().timeline] == [
         ("02_plan", True),
         ("03_backup", False),
     ]

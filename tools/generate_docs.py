@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from runbook_lib.cli import app
-from runbook_lib.drill.scenarios import SCENARIOS
+from runbook_lib.gate.findings import FINDINGS
+from runbook_lib.gate.rules import RULES
+from runbook_lib.gate.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, permitted_actions
 from runbook_lib.incident.publish import receipts_schema
-from runbook_lib.rules.findings import FINDINGS
-from runbook_lib.rules.gate import RULES
-from runbook_lib.rules.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, permitted_actions
+from runbook_lib.training.scenarios import SCENARIOS
 
 DOCS = Path(__file__).parents[1] / "docs"
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -27,7 +27,7 @@ def _code(*names: object) -> str:
 
 
 def _rules() -> str:
-    rows = ((r.number, r.when, _code(r.state, r.state_for_repair), _code(r.reason), r.next) for r in RULES)
+    rows = ((r.rule, r.when, _code(r.state, r.state_for_repair), _code(r.reason), r.next) for r in RULES)
     return _table(["#", "When", "State", "Reason code", "Next step"], rows)
 
 

@@ -21,18 +21,18 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 
 from runbook_lib.diagnosis import diagnose
-from runbook_lib.drill import faults
-from runbook_lib.drill.model import Behaviour
-from runbook_lib.drill.sandbox import Sandbox
-from runbook_lib.drill.toolchain import obtain
-from runbook_lib.lessons.recordings import FOLDER, HOME, Recording, Run
+from runbook_lib.gate.reasons import FindingReceipt
+from runbook_lib.gate.vocabulary import ACTIONS
 from runbook_lib.openclaw.archives import content_hashes
 from runbook_lib.openclaw.install import locate
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.places import notebook_folder
-from runbook_lib.rules.notes import FindingReceipt
-from runbook_lib.rules.vocabulary import ACTIONS
 from runbook_lib.runner.copies import drop_widgets
+from runbook_lib.training import faults
+from runbook_lib.training.lessons.recordings import FOLDER, HOME, Recording, Run
+from runbook_lib.training.model import Behaviour
+from runbook_lib.training.sandbox import Sandbox
+from runbook_lib.training.toolchain import obtain
 
 NEWEST, OLDEST = TESTED[0], TESTED[-1]
 NOTES = "~/.openclaw/workspace"

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from runbook_lib.drill.toolchain import obtain
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
+from runbook_lib.training.toolchain import obtain
 from tests.situations import recordings
 from tests.situations.catalogue import SITUATIONS
 from tests.situations.official import follow_official_path

@@ -9,8 +9,8 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from runbook_lib.drill.toolchain import obtain
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
+from runbook_lib.training.toolchain import obtain
 from tests.faults.kills import AIMS, kill_resume, kill_run_and_recover, kill_undo, resume_and_check, undo_and_check
 from tests.faults.rig import Rig
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from runbook_lib.actions.history import Archives
+from runbook_lib.actions.versions import Archives
+from runbook_lib.gate.reasons import Finding, Reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.record import AgentMemory, Target
-from runbook_lib.rules.notes import Finding, Note
-from runbook_lib.rules.vocabulary import Layer
 
 
 @dataclass
@@ -20,11 +20,11 @@ class Preview:
 
     targets: list[Target] = field(default_factory=list)
     keep: list[Layer] = field(default_factory=list)
-    overreach: list[Note] = field(default_factory=list)
-    blockers: list[Note] = field(default_factory=list)
-    losses: list[Note] = field(default_factory=list)
-    survivors: list[Note] = field(default_factory=list)
-    remarks: list[Note] = field(default_factory=list)
+    overreach: list[Reason] = field(default_factory=list)
+    blockers: list[Reason] = field(default_factory=list)
+    losses: list[Reason] = field(default_factory=list)
+    survivors: list[Reason] = field(default_factory=list)
+    remarks: list[Reason] = field(default_factory=list)
     protect: list[str | Path] = field(default_factory=list)
     restore: list[str] = field(default_factory=list)
     choices: dict[str, str] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Procedure(ABC):
         """The memory that each agent must have afterwards. Called just before the first step."""
         return take_inventory(self.case.install.agents)
 
-    def unmet_effects(self) -> list[Note]:
+    def unmet_effects(self) -> list[Reason]:
         """Planned effects that the install does not show now. Called at every verification."""
         return []
 
@@ -59,7 +59,7 @@ class Procedure(ABC):
         """After a crash: may a step have changed the install? If not, the plan is checked afresh."""
         return bool(self.case.execution.journal)
 
-    def deviate(self, *notes: Note) -> None:
+    def deviate(self, *notes: Reason) -> None:
         """Record for good that the action did not do what the plan said."""
         self.case.update_execution(deviations=tuple(dict.fromkeys([*self.case.execution.deviations, *notes])))
 
@@ -70,5 +70,5 @@ class Procedure(ABC):
         return [fault for fault in faults if not agent or fault.agent in (agent, None)]
 
 
-def blocked(*blockers: Note) -> Preview:
+def blocked(*blockers: Reason) -> Preview:
     return Preview(blockers=list(blockers))

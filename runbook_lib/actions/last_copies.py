@@ -4,11 +4,11 @@ from collections.abc import Container
 
 from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.diagnosis.workspace import loss_findings
+from runbook_lib.gate.reasons import Reason, reason
 from runbook_lib.incident.case import Case
 from runbook_lib.openclaw.install import Install
-from runbook_lib.rules.notes import Note, note
 
-LAST_COPIES_GO = note(
+LAST_COPIES_GO = reason(
     "last_copies_leave_index",
     "The index holds text that these notes have lost, and the checks bring the index up to date.",
     "The opening snapshot keeps that text: `runbook run --layer workspace --file NAME` brings it back later.",
@@ -17,8 +17,8 @@ LAST_COPIES_GO = note(
 
 
 def last_copies(
-    case: Case, install: Install | None = None, *, warning: Note = LAST_COPIES_GO, but: Container[str] = ()
-) -> list[Note]:
+    case: Case, install: Install | None = None, *, warning: Reason = LAST_COPIES_GO, but: Container[str] = ()
+) -> list[Reason]:
     """`warning`, about each workspace with such notes: of the install as it is, or as `install` has it."""
     install, found = install or case.install, []
     for agent in install.agents:

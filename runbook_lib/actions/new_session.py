@@ -9,6 +9,8 @@ from runbook_lib.actions.base import Preview, Procedure, blocked
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.rewrite import targets_for
 from runbook_lib.files import bytes_in
+from runbook_lib.gate.reasons import Reason, reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.chats import Session, chat_store, sessions_of
@@ -17,50 +19,50 @@ from runbook_lib.openclaw.memory import NOTES_FOLDER
 from runbook_lib.openclaw.new_chat import a_gateway, hook_notes, hook_seconds, reset_chat
 from runbook_lib.openclaw.prompt import prompt_of
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.text import moment
 from runbook_lib.waiting import wait_until
 
-NO_CHAT = note(
+NO_CHAT = reason(
     "no_such_chat",
     "No chat with a history fits what you asked for.",
     "Name one in a new `runbook run --symptom drifted --session KEY`. If none is listed, every chat is fresh already.",
 )
-UNREADABLE = note(
+UNREADABLE = reason(
     "chats_unreadable",
     "This agent's chats cannot be read, so nothing could prove that one is empty.",
     "`runbook check` says whether its database is damaged.",
 )
-NO_GATEWAY = note(
+NO_GATEWAY = reason(
     "no_local_gateway",
     "Only a gateway can reset a chat, and the config is unusable or names a remote one.",
     "Run the runbook on the gateway's machine, or mend the config first: `runbook run --layer config`.",
 )
-NO_WORKSPACE = note(
+NO_WORKSPACE = reason(
     "nowhere_to_save",
     "The workspace in which the decisions belong is gone.",
     "Restore it first: `runbook run --layer workspace`.",
 )
-HISTORY_GOES = note("chat_history_cleared", "This chat starts afresh, without its history.", unit="messages")
-TRANSCRIPT_STAYS = note("transcript_survives", "OpenClaw keeps the old transcript. On 2026.9, search can find it.")
-OTHER_CHATS = note("other_chats_survive", "These chats stay as they are. --session KEY chooses another.", unit="chats")
-NOTHING_SAVED = note("no_decisions", "Nothing from the chat is saved. --save TEXT keeps a decision in memory.")
-SAVED = note("decisions_saved", "Your decisions are added to the agent's memory first.", unit="decisions")
-OWN_GATEWAY = note(
+HISTORY_GOES = reason("chat_history_cleared", "This chat starts afresh, without its history.", unit="messages")
+TRANSCRIPT_STAYS = reason("transcript_survives", "OpenClaw keeps the old transcript. On 2026.9, search can find it.")
+OTHER_CHATS = reason(
+    "other_chats_survive", "These chats stay as they are. --session KEY chooses another.", unit="chats"
+)
+NOTHING_SAVED = reason("no_decisions", "Nothing from the chat is saved. --save TEXT keeps a decision in memory.")
+SAVED = reason("decisions_saved", "Your decisions are added to the agent's memory first.", unit="decisions")
+OWN_GATEWAY = reason(
     "gateway_for_the_moment",
     "No gateway runs, so one is started for the reset and stopped again: on loopback, without channels or jobs.",
 )
-HOOK = note(
+HOOK = reason(
     "chat_copy_removed",
     "OpenClaw's session-memory hook will copy the old chat into a new note. That note is snapshotted and removed.",
 )
-UNDO_REACH = note("undo_reaches_all_chats", "An undo returns all of this agent's chats to how they are now.")
-NOT_EMPTY = note(
+UNDO_REACH = reason("undo_reaches_all_chats", "An undo returns all of this agent's chats to how they are now.")
+NOT_EMPTY = reason(
     "history_not_empty", "The chat's old history is not gone.", "Send /new in that chat, then `runbook resume {id}`."
 )
-NOT_SAVED = note("decisions_not_saved", "A decision is not in memory.", "Add it, then `runbook resume {id}`.")
-COPY_STAYS = note(
+NOT_SAVED = reason("decisions_not_saved", "A decision is not in memory.", "Add it, then `runbook resume {id}`.")
+COPY_STAYS = reason(
     "chat_copy_remains", "A copy of the old chat is among the notes.", "Delete it, then `runbook resume {id}`."
 )
 
@@ -104,7 +106,7 @@ class NewSession(Procedure):
     def steps(self) -> dict[str, Callable[[], None]]:
         return {"save_decisions": self._save, "reset_chats": self._reset, "remove_chat_copies": self._remove_copies}
 
-    def unmet_effects(self) -> list[Note]:
+    def unmet_effects(self) -> list[Reason]:
         # The chat may be in use again by now, but not with messages from before the reset.
         began, unmet = self.case.execution.started_at, []
         for agent, key in self._chats():
@@ -116,7 +118,7 @@ class NewSession(Procedure):
 
     def _choose(self, chats: list[Chat], attended: list[Chat]) -> list[Chat]:
         """The one that is named, else those with the wrong fact, else the one last used when the plan was made."""
-        plan = self.case.record.plan
+        plan = self.case.read().plan
         if asked := (self.case.request.session or "").lower():
             named = [(a, s) for a, s in chats if asked in (s.key.lower(), s.id, s.key.lower().split(":", 2)[-1])]
             return named if len(named) == 1 else []
@@ -136,7 +138,7 @@ class NewSession(Procedure):
         # Every new chat loads MEMORY.md, as long as it fits and is no link. A daily note can at least be searched.
         loaded, path = prompt_of(self.case.install, agent).get("MEMORY.md"), agent.workspace / "MEMORY.md"
         if loaded and (loaded.refused or loaded.length + len(text) >= loaded.allowance):
-            path = agent.workspace / NOTES_FOLDER / f"{self.case.record.opened_at.astimezone():%Y-%m-%d}.md"
+            path = agent.workspace / NOTES_FOLDER / f"{self.case.read().opened_at.astimezone():%Y-%m-%d}.md"
         plan.choices[_SAVE + os.path.realpath(path)] = text
         for target in targets_for(path, f"<note of agent {agent.number}>", Layer.WORKSPACE):
             plan.targets.append(target if target.effect == "create" else target.model_copy(update={"effect": "modify"}))

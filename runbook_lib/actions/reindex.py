@@ -9,42 +9,44 @@ from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.diagnosis import index_faults
 from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.diagnosis.workspace import loss_findings
+from runbook_lib.gate.reasons import Reason, reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.databases import is_damaged
 from runbook_lib.openclaw.indexing import rebuild_index
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.vocabulary import Layer
 
-LAST_COPY = note(
+LAST_COPY = reason(
     "index_holds_last_copy",
     "The index holds text that these notes have lost. A reindex may destroy its last copy.",
     "Restore them with `runbook run --layer workspace`. If the change was meant, run again with --removed-on-purpose.",
     unit="files",
 )
-CONFIG_FIRST = note(
+CONFIG_FIRST = reason(
     "config_blocks_reindex",
     "OpenClaw cannot index without a usable config.",
     "Mend that first: `runbook run --layer config`.",
 )
-DATABASE_FIRST = note(
+DATABASE_FIRST = reason(
     "database_blocks_reindex",
     "OpenClaw cannot index while this database is damaged.",
     "Mend that first: `runbook run --layer state`.",
 )
-REST_STAYS = note("chats_and_keys_stay", "Only the index's tables change. Chats and keys in the same database stay.")
-UNDO_REACH = note(
+REST_STAYS = reason("chats_and_keys_stay", "Only the index's tables change. Chats and keys in the same database stay.")
+UNDO_REACH = reason(
     "undo_reaches_whole_database", "An undo would return the whole database to how it is now, chats and keys included."
 )
-NOT_REBUILT = note(
+NOT_REBUILT = reason(
     "index_not_rebuilt",
     "The index still holds text that is no longer in the Markdown.",
     "See what `openclaw memory index --force` says, then `runbook resume {id}`.",
 )
 _WAYS = {
-    "update": note("index_updated", "`memory index` reads the changed notes; if that is not enough, --force follows."),
-    "force": note("index_forced", "`memory index --force` reads every note again. An embedding provider may charge."),
-    "reset": note(
+    "update": reason(
+        "index_updated", "`memory index` reads the changed notes; if that is not enough, --force follows."
+    ),
+    "force": reason("index_forced", "`memory index --force` reads every note again. An embedding provider may charge."),
+    "reset": reason(
         "index_emptied",
         "`memory reset` empties the index, and every note is read again. An embedding provider may charge.",
     ),
@@ -81,7 +83,7 @@ class Reindex(Procedure):
         ways = enumerate(self.case.plan.choices.items(), 1)
         return {f"reindex_{number}": partial(self._rebuild, agent, way) for number, (agent, way) in ways}
 
-    def unmet_effects(self) -> list[Note]:
+    def unmet_effects(self) -> list[Reason]:
         stale = filter(self._has_leftovers, self.case.plan.choices)
         return [NOT_REBUILT.about(self.case.install.agent(name).role) for name in stale]
 

@@ -10,56 +10,58 @@ from typing import NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.actions.base import Preview, Procedure, blocked
-from runbook_lib.actions.history import label_of, unpacked_database
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.rewrite import replace_file
+from runbook_lib.actions.versions import label_of, unpacked_database
+from runbook_lib.gate.reasons import Reason, reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.approval import cannot_carry_on
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.databases import Holdings, holdings, is_damaged, read_only
 from runbook_lib.openclaw.install import SHARED_DATABASE
-from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.snapshot.database import SIDECARS
 from runbook_lib.text import moment
 
-NOTHING_DAMAGED = note(
+NOTHING_DAMAGED = reason(
     "no_damaged_database",
     "SQLite finds no damage in the databases.",
     "To replace an agent's all the same, run again with --agent ID and either --set-aside or --from SNAPSHOT.",
 )
-NO_SUCH_COPY = note(
+NO_SUCH_COPY = reason(
     "no_such_copy",
     "What --from names is no snapshot with a sound copy of this database.",
     "Run again with one of those listed, without --from for the newest, or with --set-aside.",
 )
-NOT_REPLACED = note(
+NOT_REPLACED = reason(
     "database_not_replaced",
     "This database is damaged again, or its copy is gone.",
     "Check the disk, then open a new incident.",
 )
-FROM_COPY = note("database_from_snapshot", "A sound copy from a snapshot takes this database's place.")
-STARTS_EMPTY = note(
+FROM_COPY = reason("database_from_snapshot", "A sound copy from a snapshot takes this database's place.")
+STARTS_EMPTY = reason(
     "database_starts_empty",
     "No copy is put back, so OpenClaw starts an empty database.",
     "If you have a snapshot elsewhere, run again with --from ARCHIVE.",
 )
-KEPT_ASIDE = note("damaged_file_survives", "The damaged file stays beside the new one, under another name.")
-CHATS_BACK = note("chats_in_copy", "The copy holds these chats, which --set-aside would cost too.", unit="chats")
-KEYS_BACK = note("keys_in_copy", "The copy holds these stored keys, which --set-aside would cost too.", unit="keys")
-CHATS_STAY = note("chats_elsewhere", "No chat is kept in this database, so none is lost.")
-KEYS_STAY = note("keys_elsewhere", "No stored key is kept in this database, so none is lost.")
+KEPT_ASIDE = reason("damaged_file_survives", "The damaged file stays beside the new one, under another name.")
+CHATS_BACK = reason("chats_in_copy", "The copy holds these chats, which --set-aside would cost too.", unit="chats")
+KEYS_BACK = reason("keys_in_copy", "The copy holds these stored keys, which --set-aside would cost too.", unit="keys")
+CHATS_STAY = reason("chats_elsewhere", "No chat is kept in this database, so none is lost.")
+KEYS_STAY = reason("keys_elsewhere", "No stored key is kept in this database, so none is lost.")
 # What each way costs: with a copy, and without.
 _CHATS_GO = (
-    note("later_chats_lost", "What was said in this agent's chats since the copy was made goes."),
-    note("chats_lost", "All of this agent's chats go.", unit="chats"),
+    reason("later_chats_lost", "What was said in this agent's chats since the copy was made goes."),
+    reason("chats_lost", "All of this agent's chats go.", unit="chats"),
 )
 _KEYS_GO = (
-    note("later_keys_lost", "API keys and logins stored since the copy was made go, and must be entered again."),
-    note("stored_keys_lost", "API keys and logins stored in this database go, and must be entered again.", unit="keys"),
+    reason("later_keys_lost", "API keys and logins stored since the copy was made go, and must be entered again."),
+    reason(
+        "stored_keys_lost", "API keys and logins stored in this database go, and must be entered again.", unit="keys"
+    ),
 )
 _STATE_GOES = (
-    note("later_state_lost", "Scheduled jobs, paired devices and plugin records return to how the copy has them."),
-    note("state_lost", "Scheduled jobs, paired devices and plugin records go."),
+    reason("later_state_lost", "Scheduled jobs, paired devices and plugin records return to how the copy has them."),
+    reason("state_lost", "Scheduled jobs, paired devices and plugin records go."),
 )
 
 _COPIES_LISTED = 5
@@ -95,7 +97,7 @@ class RepairDatabase(Procedure):
     def steps(self) -> dict[str, Callable[[], None]]:
         return {"set_aside": self._set_aside, "put_copies_back": self._put_back}
 
-    def unmet_effects(self) -> list[Note]:
+    def unmet_effects(self) -> list[Reason]:
         choices = self.case.plan.choices
         failed = [
             path for path, copy in choices.items() if is_damaged(Path(path)) or (copy and not os.path.exists(path))

@@ -10,20 +10,20 @@ from typing import BinaryIO
 
 from runbook_lib.actions.base import Preview, Procedure
 from runbook_lib.files import is_readable, own_like, sha256_of, write_atomically
+from runbook_lib.gate.reasons import reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.approval import cannot_carry_on
 from runbook_lib.incident.record import Target
-from runbook_lib.rules.notes import note
-from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.text import at_most
 
 Contents = Mapping[Path, bytes | None]  # None: the file is to go
 
-CHANGED_MEANWHILE = note(
+CHANGED_MEANWHILE = reason(
     "changed_after_approval",
     "This file changed after the approval, so it was left as it is.",
     "Open a new incident, whose plan starts from what the file holds now.",
 )
-NOT_A_FILE = note(
+NOT_A_FILE = reason(
     "target_not_a_file",
     "This is not a regular file that you may read, so it cannot be backed up and replaced.",
     "Make it readable or move it away, then `runbook resume {id}`.",
@@ -53,7 +53,7 @@ class Rewrite(Procedure):
 
     def was_planned(self, contents: Contents) -> bool:
         """Whether an earlier preview of this incident ended in exactly these changes."""
-        plan = self.case.record.plan
+        plan = self.case.read().plan
         return bool(plan and plan.choices == {str(path): _transition(path, data) for path, data in contents.items()})
 
     def untouched(self) -> list[Path]:

@@ -15,8 +15,8 @@ from runbook_lib.text import at_most, printable
 
 if TYPE_CHECKING:
     from runbook_lib.diagnosis.trail import Trail
-    from runbook_lib.rules.choice import Choice
-    from runbook_lib.rules.notes import Finding, FindingReceipt
+    from runbook_lib.gate.choice import Choice
+    from runbook_lib.gate.reasons import Finding, FindingReceipt
 
 _WIDEST = 100
 _PLACES_SHOWN = 3
@@ -43,9 +43,9 @@ def check(
     Exits with 3 if it finds a fault. --agent narrows only the trace of a phrase.
     """
     from runbook_lib.diagnosis import diagnose
+    from runbook_lib.gate.choice import choose, first_failing
     from runbook_lib.openclaw.install import require_install
     from runbook_lib.openclaw.records import release_of
-    from runbook_lib.rules.choice import choose, first_failing
 
     install = require_install(os.environ, profile)
     if release := release_of(install):

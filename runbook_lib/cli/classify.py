@@ -9,7 +9,7 @@ import click
 
 from runbook_lib.cli.common import emit, json_flag
 from runbook_lib.errors import UsageError
-from runbook_lib.rules.gate import Evidence, Verdict, judge
+from runbook_lib.gate.rules import Evidence, Verdict, judge
 from runbook_lib.text import printable
 
 _OWN_COLUMNS_SHOWN = 3
@@ -25,7 +25,7 @@ def classify(file: Path, as_json: bool) -> None:
     A missing or empty flag is false. Other columns pass through; one named state, reasons or next that
     differs from the verdict is kept as input_state and so on. The limits are 100 MB and 500,000 records.
     """
-    from runbook_lib.evidence_files import evidence_of, read_records
+    from runbook_lib.gate.evidence_files import evidence_of, read_records
 
     try:
         with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:

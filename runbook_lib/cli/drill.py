@@ -15,7 +15,7 @@ from runbook_lib.cli.common import PASSES_ON_OPTIONS, emit, json_flag, say
 from runbook_lib.errors import RunbookError
 
 if TYPE_CHECKING:
-    from runbook_lib.drill.sandbox import Sandbox
+    from runbook_lib.training.sandbox import Sandbox
 
 release_option = click.option(
     "--release", metavar="VERSION", help="The OpenClaw release; by default yours, or the newest tested."
@@ -42,8 +42,8 @@ def drill(
     as_json: bool,
 ) -> None:
     """Damage a throwaway OpenClaw and run an incident on it. Your own install is not touched."""
-    from runbook_lib.drill.scenarios import DEFAULT, SCENARIOS
     from runbook_lib.incident.request import one_of
+    from runbook_lib.training.scenarios import DEFAULT, SCENARIOS
 
     options = list(arguments)
     name = one_of("scenario", options.pop(0), SCENARIOS) if options and not options[0].startswith("-") else DEFAULT
@@ -72,9 +72,9 @@ def drill(
 
 
 def new_sandbox(release: str | None) -> "Sandbox":
-    from runbook_lib.drill.sandbox import Sandbox
-    from runbook_lib.drill.toolchain import cache_folder, obtain
     from runbook_lib.progress import progress_bar
+    from runbook_lib.training.sandbox import Sandbox
+    from runbook_lib.training.toolchain import cache_folder, obtain
 
     toolchain = obtain(release, say)
     say(f"Setting up a throwaway OpenClaw {toolchain.version}. Only its model is scripted.")
@@ -84,13 +84,13 @@ def new_sandbox(release: str | None) -> "Sandbox":
 
 def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: bool) -> None:
     from runbook_lib.cli.terminal import show
-    from runbook_lib.drill.conduct import environment, inside, play, staged
-    from runbook_lib.drill.scenarios import SCENARIOS
     from runbook_lib.incident.case import Case, reports_root
     from runbook_lib.openclaw.install import locate
-    from runbook_lib.postmortem import write_postmortem
+    from runbook_lib.report.postmortem import write_postmortem
     from runbook_lib.runner.copies import lay_out_stages
     from runbook_lib.runner.lab import open_lab
+    from runbook_lib.training.conduct import environment, inside, play, staged
+    from runbook_lib.training.scenarios import SCENARIOS
 
     scenario, reports = SCENARIOS[name], reports_root(locate(os.environ))
     with staged(scenario, sandbox, reports) as incident:
@@ -112,8 +112,8 @@ def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: b
 
 
 def _enter(root: Path) -> None:
-    from runbook_lib.drill.conduct import environment
-    from runbook_lib.drill.sandbox import Sandbox
+    from runbook_lib.training.conduct import environment
+    from runbook_lib.training.sandbox import Sandbox
     from runbook_lib.waiting import on_signal
 
     with Sandbox.open(root) as sandbox, on_signal(lambda: None, signal.SIGINT):  # Ctrl-C belongs to the shell
@@ -122,8 +122,8 @@ def _enter(root: Path) -> None:
 
 
 def _clean() -> None:
-    from runbook_lib.drill.sandbox import Sandbox
-    from runbook_lib.drill.toolchain import cache_folder
+    from runbook_lib.training.sandbox import Sandbox
+    from runbook_lib.training.toolchain import cache_folder
 
     for root in sorted(cache_folder().glob("sandboxes/*")):
         Sandbox.open(root).remove()

@@ -27,8 +27,8 @@ def learn(arguments: tuple[str, ...], blind: bool, seed: int | None, release: st
     if seed is not None or release:
         raise UsageError("bad_usage", "--seed and --release belong to the blind drill.", "Add --blind.")
 
-    from runbook_lib.lessons.copies import lay_out_lessons, lessons
     from runbook_lib.runner.lab import open_lab
+    from runbook_lib.training.lessons.copies import lay_out_lessons, lessons
 
     folder = lay_out_lessons()
     say(f"Working copies: {folder}\nDelete one to get it back as new. To leave, choose File > Shut Down.")
@@ -38,10 +38,10 @@ def learn(arguments: tuple[str, ...], blind: bool, seed: int | None, release: st
 def _blind_drill(seed: int, release: str | None, options: list[str]) -> int:
     from filelock import FileLock, Timeout
 
-    from runbook_lib.drill.blind import deal, debrief, left_sandbox, puzzle_for
-    from runbook_lib.drill.conduct import environment, inside
-    from runbook_lib.lessons.final import COMPLAINT, debrief_view, lay_out_drill
     from runbook_lib.runner.lab import open_lab
+    from runbook_lib.training.blind import deal, debrief, left_sandbox, puzzle_for
+    from runbook_lib.training.conduct import environment, inside
+    from runbook_lib.training.lessons.final import COMPLAINT, debrief_view, lay_out_drill
 
     puzzle, left = puzzle_for(seed), left_sandbox(seed, release)
     say(f"Blind drill {seed}{', as you left it' if left else ''}.")

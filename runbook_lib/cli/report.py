@@ -30,8 +30,8 @@ def report(incident: str | None, check: Path | None, as_json: bool) -> None:
 
 def _write(incident: str, as_json: bool) -> None:
     from runbook_lib.incident.store import Store
-    from runbook_lib.postmortem import TWIN, write_postmortem
-    from runbook_lib.postmortem.notes import NOTES_FILE, read_notes
+    from runbook_lib.report.postmortem import TWIN, write_postmortem
+    from runbook_lib.report.postmortem.notes import NOTES_FILE, read_notes
 
     store = Store(incident)
     page = write_postmortem(store)
@@ -45,7 +45,7 @@ def _write(incident: str, as_json: bool) -> None:
 
 def _check(folder: Path, as_json: bool) -> None:
     from runbook_lib.incident.publish import read_published
-    from runbook_lib.postmortem.check import replay
+    from runbook_lib.report.postmortem.check import replay
 
     receipts, found, flaws = replay(read_published(folder))
     if as_json:

@@ -20,7 +20,7 @@ from runbook_lib.text import printable
 @json_flag
 def review(folders: tuple[Path, ...], out: Path | None, as_json: bool) -> None:
     """Show trends over many incidents, as an HTML page and a CSV file."""
-    from runbook_lib.review import Review
+    from runbook_lib.report.review import Review
 
     found = Review(folders)
     page, table = found.write(out or "")

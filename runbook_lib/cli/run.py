@@ -19,7 +19,7 @@ from runbook_lib.cli.common import (
     wrong_fact_option,
 )
 from runbook_lib.errors import GateClosed, RunbookError
-from runbook_lib.rules.vocabulary import ACTIONS, KEEPABLE, RESOLVED, SYMPTOMS, Layer
+from runbook_lib.gate.vocabulary import ACTIONS, KEEPABLE, RESOLVED, SYMPTOMS, Layer
 
 if TYPE_CHECKING:
     from runbook_lib.incident.case import Case
@@ -87,7 +87,7 @@ def resume(
         # On new terms the backup is made again, unless the action already rests on it.
         same = (request.backup_dir, request.openclaw_backup) == (was.backup_dir, was.openclaw_backup)
         if request != was:
-            case.update(request=request, backup=case.record.backup if same or case.record.execution else None)
+            case.write(request=request, backup=case.read().backup if same or case.read().execution else None)
     _go_on(case, as_json=as_json)
 
 
@@ -96,16 +96,16 @@ def _go_on(case: "Case", *, as_json: bool) -> None:
     from runbook_lib.runner import run_stages
 
     asking = not as_json and sys.stdin.isatty() and sys.stdout.isatty()
-    earlier = len(case.record.timeline)
+    earlier = len(case.read().timeline)
     try:
         run_stages(case, say=say, decide=ask_for_approval if asking else None)
     except RunbookError:
-        from runbook_lib.postmortem import write_postmortem
+        from runbook_lib.report.postmortem import write_postmortem
 
         with suppress(RunbookError, OSError):  # the first failure is the one to tell
             write_postmortem(case)
         raise
-    asked = asking and any(step.name == "04_approve" for step in case.record.timeline[earlier:])
+    asked = asking and any(step.name == "04_approve" for step in case.read().timeline[earlier:])
     show(case, as_json=as_json, plan_was_shown=asked)
     if case.assess().state not in RESOLVED:
         sys.exit(GateClosed.exit_code)

@@ -13,8 +13,8 @@ from runbook_lib.errors import RunbookError
 from runbook_lib.text import printable
 
 if TYPE_CHECKING:
-    from runbook_lib.backups.rehearsal import Result
-    from runbook_lib.backups.retention import Holding
+    from runbook_lib.incident.retention import Holding
+    from runbook_lib.openclaw.rehearsal import Result
     from runbook_lib.snapshot import Snapshot
 
 app = click.Group("snapshot", help="Create, verify, restore, list and prune snapshots. They hold secrets.")
@@ -83,7 +83,7 @@ def restore(archive: Path, to: Path, as_json: bool) -> None:
 @json_flag
 def list_them(backup_dir: Path | None, as_json: bool) -> None:
     """List the snapshots, oldest first."""
-    from runbook_lib.backups.retention import holdings
+    from runbook_lib.incident.retention import holdings
 
     held = holdings(backup_dir)
     if as_json:
@@ -113,7 +113,7 @@ def prune(keep: int, older_than: int, yes: bool, backup_dir: Path | None, as_jso
     With a repair's last snapshot go the planned file contents that only its undo needed.
     """
     from runbook_lib import snapshot
-    from runbook_lib.backups.retention import holdings, reasons_to_keep, remove_staged_files
+    from runbook_lib.incident.retention import holdings, reasons_to_keep, remove_staged_files
 
     held = holdings(backup_dir)
     reasons = reasons_to_keep(held, keep=keep, older_than=timedelta(days=older_than))
@@ -134,10 +134,10 @@ def prune(keep: int, older_than: int, yes: bool, backup_dir: Path | None, as_jso
 
 
 def _rehearse(archive: Path, to: Path | None, profile: str | None, openclaw: str | None) -> list["Result"]:
-    from runbook_lib.backups.rehearsal import rehearse
-    from runbook_lib.incident.rehearsals import record_rehearsal
+    from runbook_lib.incident.store import record_rehearsal
     from runbook_lib.openclaw.cli import OpenClaw, find_program, packaged_version
     from runbook_lib.openclaw.install import locate
+    from runbook_lib.openclaw.rehearsal import rehearse
     from runbook_lib.places import private_folder
 
     program = find_program(openclaw, os.environ)

@@ -8,9 +8,9 @@ from runbook_lib.cli.common import emit
 from runbook_lib.errors import UsageError
 from runbook_lib.incident import approval
 from runbook_lib.incident.store import Store
+from runbook_lib.report import rows
+from runbook_lib.report.briefing import Briefing, Line, diagnosis_briefing, line_for, plan_briefing
 from runbook_lib.text import printable
-from runbook_lib.views import rows
-from runbook_lib.views.briefing import Briefing, Line, diagnosis_briefing, line_for, plan_briefing
 
 _MAX_WIDTH = 110
 
@@ -31,7 +31,7 @@ def summary(store: Store) -> dict[str, object]:
 def show(store: Store, *, as_json: bool, plan_was_shown: bool = False, with_next_step: bool = True) -> None:
     if as_json:
         return emit(summary(store))
-    record, found = store.record, store.assess()
+    record, found = store.read(), store.assess()
     if not plan_was_shown:
         print_briefing(diagnosis_briefing(record) if record.execution else plan_briefing(record))
     if checks := rows.checks(record):
@@ -59,7 +59,7 @@ def print_briefing(briefing: Briefing) -> None:
 
 
 def ask_for_approval(store: Store) -> None:
-    record = store.record
+    record = store.read()
     assert record.plan and record.diagnosis
     print_briefing(plan_briefing(record))
     losses = [Line(line_for(loss).text) for loss in record.plan.losses]

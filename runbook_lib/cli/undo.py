@@ -16,16 +16,16 @@ from runbook_lib.cli.common import backup_dir_option, emit, incident_argument, j
 def undo(incident: str, yes: bool, redo: bool, backup_dir: Path | None, as_json: bool) -> None:
     """Put the action's targets back as they were. It works without OpenClaw."""
     from runbook_lib.cli.terminal import print_briefing
+    from runbook_lib.gate.reasons import Reason
     from runbook_lib.incident.case import Case
     from runbook_lib.incident.request import parse_request
-    from runbook_lib.rules.notes import Note
+    from runbook_lib.report.briefing import line_for
+    from runbook_lib.report.words import count
     from runbook_lib.stages import undo as stage
-    from runbook_lib.views.briefing import line_for
-    from runbook_lib.views.words import count
 
     case = Case(incident)
     if yes and (folder := parse_request(backup_dir=backup_dir).backup_dir):
-        case.update(request=case.request.model_copy(update={"backup_dir": folder}))
+        case.write(request=case.request.model_copy(update={"backup_dir": folder}))
     reversal = (stage.revert if yes else stage.preview)(case, "redo" if redo else "undo")
     groups = {
         "put_back": ("Put back from a snapshot", reversal.put_back),
@@ -33,13 +33,13 @@ def undo(incident: str, yes: bool, redo: bool, backup_dir: Path | None, as_json:
         "canary_removed": ("The runbook's own canary: removed", reversal.canary),
         "left_alone": ("Written since, and left where it is", reversal.leave),
     }
-    undos = case.record.undos
+    undos = case.read().undos
     saved = undos[-1].before.archive if yes and undos else None
     if yes:
-        from runbook_lib.postmortem import write_postmortem
+        from runbook_lib.report.postmortem import write_postmortem
 
         write_postmortem(case)
-        if case.record.service_stopped:
+        if case.read().service_stopped:
             say("The gateway service was stopped and is not running again. Run `openclaw gateway start`.")
     if as_json:
         return emit(
@@ -47,7 +47,9 @@ def undo(incident: str, yes: bool, redo: bool, backup_dir: Path | None, as_json:
         )
     for heading, paths in groups.values():
         amount = count(len(paths), "file or folder", "files and folders")
-        print_briefing({heading: [line_for(Note(code="undo", text=amount, detail="\n".join(paths)))]} if paths else {})
+        print_briefing(
+            {heading: [line_for(Reason(code="undo", text=amount, detail="\n".join(paths)))]} if paths else {}
+        )
     if not yes:
         print("\nNothing has been changed. --json lists every path.")
         print("Going back also brings back any fault that was mended.\n" * (not redo), end="")

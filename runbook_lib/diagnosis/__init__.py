@@ -12,13 +12,13 @@ from runbook_lib.diagnosis.placement import misplaced
 from runbook_lib.diagnosis.trail import Trail
 from runbook_lib.diagnosis.workspace import loss_findings, reach_findings
 from runbook_lib.files import is_absent
+from runbook_lib.gate.phrase import Phrase
+from runbook_lib.gate.reasons import Finding
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import Config
 from runbook_lib.openclaw.databases import holdings, is_damaged
 from runbook_lib.openclaw.install import SHARED_DATABASE, Install
-from runbook_lib.rules.notes import Finding
-from runbook_lib.rules.phrase import Phrase
-from runbook_lib.rules.vocabulary import Layer
 
 
 class Diagnosis(NamedTuple):

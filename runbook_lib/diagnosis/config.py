@@ -7,12 +7,11 @@ from typing import Any
 
 from runbook_lib.diagnosis.evidence import found
 from runbook_lib.files import children
-from runbook_lib.openclaw.config import BOOKKEEPING, READ_FAILED, Config, copies_of, read_config
+from runbook_lib.gate.reasons import Finding
+from runbook_lib.openclaw.config import BOOKKEEPING, READ_FAILED, Config, copies_of, objections, read_config
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import hash_of, read_text
 from runbook_lib.openclaw.records import written_configs
-from runbook_lib.openclaw.schema import objections
-from runbook_lib.rules.notes import Finding
 
 SUBJECT = "<config>"
 _CODES = {

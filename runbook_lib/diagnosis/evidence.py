@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from runbook_lib.gate.findings import FINDINGS
+from runbook_lib.gate.reasons import Finding
 from runbook_lib.openclaw.agents import Agent, expand_home
 from runbook_lib.openclaw.index import Index, read_index
 from runbook_lib.openclaw.install import Install
@@ -20,8 +22,6 @@ from runbook_lib.openclaw.memory import (
 )
 from runbook_lib.openclaw.prompt import Loaded, prompt_of
 from runbook_lib.openclaw.search import Search, search_of
-from runbook_lib.rules.findings import FINDINGS
-from runbook_lib.rules.notes import Finding
 from runbook_lib.text import at_most
 
 _LINES_SHOWN = 8

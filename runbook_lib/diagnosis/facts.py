@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from runbook_lib.diagnosis.evidence import found
 from runbook_lib.diagnosis.index import cannot_search, key_finding
 from runbook_lib.diagnosis.trail import Trail
-from runbook_lib.rules.notes import Finding
+from runbook_lib.gate.reasons import Finding
 
 _EVERY_AGENT = "<install>"
 

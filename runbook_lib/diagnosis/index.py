@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 
 from runbook_lib.diagnosis.evidence import Memory, found
+from runbook_lib.gate.reasons import Finding
 from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.memory import NOTES_FOLDER, is_blank, is_canary, is_chat_copy
 from runbook_lib.openclaw.search import DEFAULT_PROVIDER, built_otherwise, has_only_login, lacks_key, withholds_key
-from runbook_lib.rules.notes import Finding
 
 # An edit made during a run of the indexer may be missed by that run.
 _INDEXING_SECONDS = 60

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from runbook_lib.diagnosis.evidence import Memory, found
 from runbook_lib.files import children
+from runbook_lib.gate.reasons import Finding
 from runbook_lib.openclaw.config import Config
 from runbook_lib.openclaw.install import Install, profile_state
 from runbook_lib.openclaw.memory import hash_of, is_blank, is_canary, memory_files, read_text
-from runbook_lib.openclaw.versions import DIALECTS
-from runbook_lib.rules.notes import Finding
+from runbook_lib.openclaw.releases import DIALECTS
 
 TEMPLATES = frozenset(dialect.user_template for dialect in DIALECTS)
 

@@ -3,10 +3,10 @@
 import re
 
 from runbook_lib.diagnosis.evidence import found
+from runbook_lib.gate.reasons import Finding
 from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.indexing import embedding_errors
 from runbook_lib.openclaw.search import lacks_key, search_of
-from runbook_lib.rules.notes import Finding
 
 _REFUSAL = re.compile(r"(?<![\w.:])40[13]\b|unauthori[sz]ed|api[ _]?key", re.IGNORECASE)
 

@@ -6,10 +6,10 @@ from functools import cached_property
 
 from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.files import children
+from runbook_lib.gate.phrase import Phrase, plain
 from runbook_lib.git import ask_git
 from runbook_lib.openclaw.chats import Mentions, mentions
 from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, read_text
-from runbook_lib.rules.phrase import Phrase, plain
 
 
 @dataclass(frozen=True)

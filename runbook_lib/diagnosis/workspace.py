@@ -8,9 +8,9 @@ from pathlib import Path
 from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.diagnosis.placement import TEMPLATES, holds_memory
 from runbook_lib.files import children
+from runbook_lib.gate.reasons import Finding
 from runbook_lib.openclaw.memory import NOTES_FOLDER, hash_of, is_blank, is_canary
 from runbook_lib.openclaw.records import was_in_use
-from runbook_lib.rules.notes import Finding
 
 _LOADED_MEMORY = ("MEMORY.md", "USER.md")
 # A note counts as overwritten when it keeps less than this share of its words, and has halved or lost several lines.

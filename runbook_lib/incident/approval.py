@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Literal
 
 from runbook_lib.errors import GateClosed, RunbookError, UsageError
+from runbook_lib.gate.rules import Rule
+from runbook_lib.gate.vocabulary import READY, State
 from runbook_lib.incident.assessment import EXPIRED, SPENT
 from runbook_lib.incident.record import Approval, Execution
 from runbook_lib.incident.store import Store, now
 from runbook_lib.places import private_folder
-from runbook_lib.rules.vocabulary import READY, State
 
 DEFAULT_MINUTES = 60
 MAX_MINUTES = 7 * 24 * 60
@@ -40,7 +41,7 @@ def obstacle_to_approval(store: Store) -> str | None:
 def approve(store: Store, *, by: str, confirm: str, seen: str | None = None, minutes: object = DEFAULT_MINUTES) -> None:
     """Record an approval; it changes nothing else. `seen` is the digest of the plan that was on the screen."""
     with store.lock:
-        record, found = store.record, store.assess()
+        record, found = store.read(), store.assess()
         if found.state not in READY and (why := obstacle_to_approval(store)):
             raise UsageError("cannot_approve", why, found.next)
         if confirm.strip() != found.evidence.action:
@@ -55,7 +56,7 @@ def approve(store: Store, *, by: str, confirm: str, seen: str | None = None, min
 def reject(store: Store, *, by: str) -> None:
     """Say no to the plan. If it stood approved, this revokes the approval."""
     with store.lock:
-        record = store.record
+        record = store.read()
         if record.execution or not record.plan:
             why = "The action has already run." if record.execution else "There is no plan to reject."
             raise UsageError("cannot_reject", why, store.assess().next)
@@ -66,20 +67,20 @@ def reject(store: Store, *, by: str) -> None:
 def spend(store: Store, execution: Execution) -> None:
     """The point of no return: the gate is asked a last time, and the approval is used up."""
     with store.lock:
-        store.require(9)
-        approval = store.record.approval
+        store.require_past(Rule.UNAPPROVED)
+        approval = store.read().approval
         assert approval
         spent = approval.model_copy(update={"spent_at": now()})
         if _mark(approval).exists():
-            store.update(approval=spent)
+            store.write(approval=spent)
             raise GateClosed(State.APPROVAL_REQUIRED, SPENT.text, SPENT.next)
-        store.update(approval=spent, execution=execution)
+        store.write(approval=spent, execution=execution)
         _mark(approval).touch()
 
 
 def carry_on(store: Store) -> None:
     """After a crash, more may be deleted or overwritten only while the approval lasts."""
-    approval = store.record.approval
+    approval = store.read().approval
     assert approval
     _mark(approval).touch()  # the crash may have come just before `spend` did this
     if now() >= approval.expires_at:
@@ -96,7 +97,7 @@ def _mark(approval: Approval) -> Path:
 
 
 def _decide(store: Store, decision: Literal["approved", "rejected", "revoked"], by: str, lasts: timedelta) -> None:
-    name, plan, moment = by.strip(), store.record.plan, now()
+    name, plan, moment = by.strip(), store.read().plan, now()
     if not (0 < len(name) <= MAX_NAME and name.isprintable()):
         raise UsageError("name_needed", "A decision needs a name.", f"Give yours, in up to {MAX_NAME} characters.")
     assert plan
@@ -108,5 +109,5 @@ def _decide(store: Store, decision: Literal["approved", "rejected", "revoked"], 
         expires_at=moment + lasts,
         nonce=secrets.token_hex(16),
     )
-    store.update(approval=approval)
+    store.write(approval=approval)
     store.publish()

@@ -4,35 +4,35 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from runbook_lib.gate.reasons import ReasonReceipt, reason
+from runbook_lib.gate.rules import CHECKS, Evidence, Rule, Verdict, judge
+from runbook_lib.gate.vocabulary import Layer, State, permitted_actions
 from runbook_lib.incident.receipts import CHECKLIST, Receipts, VerificationReceipt
-from runbook_lib.rules.gate import CHECKS, Evidence, Verdict, judge
-from runbook_lib.rules.notes import NoteReceipt, note
-from runbook_lib.rules.vocabulary import Layer, State, permitted_actions
 
 _APPROVE_AGAIN = "Read the plan again, then approve it or leave it."
-NOT_DIAGNOSED = note("not_diagnosed", "The diagnosis has not run to its end.", "Run `runbook resume {id}`.")
-BACKUP_OUTDATED = note("backup_outdated", "The plan has changed since this backup was made.")
-REJECTED = note("approval_rejected", "The plan was rejected.", "Nothing more will happen unless someone approves it.")
-REVOKED = note("approval_revoked", "The approval was revoked.", _APPROVE_AGAIN)
-EXPIRED = note("approval_expired", "The approval has expired.", _APPROVE_AGAIN)
-SPENT = note("approval_spent", "This approval has been used already.", "Open a new incident.")
-PLAN_CHANGED = note("plan_changed", "The plan or the config changed after the approval.", _APPROVE_AGAIN)
-OVERTAKEN = note(
+NOT_DIAGNOSED = reason("not_diagnosed", "The diagnosis has not run to its end.", "Run `runbook resume {id}`.")
+BACKUP_OUTDATED = reason("backup_outdated", "The plan has changed since this backup was made.")
+REJECTED = reason("approval_rejected", "The plan was rejected.", "Nothing more will happen unless someone approves it.")
+REVOKED = reason("approval_revoked", "The approval was revoked.", _APPROVE_AGAIN)
+EXPIRED = reason("approval_expired", "The approval has expired.", _APPROVE_AGAIN)
+SPENT = reason("approval_spent", "This approval has been used already.", "Open a new incident.")
+PLAN_CHANGED = reason("plan_changed", "The plan or the config changed after the approval.", _APPROVE_AGAIN)
+OVERTAKEN = reason(
     "install_changed_by_another_incident",
     "Another incident has acted on this install since this one was opened, so its diagnosis no longer holds.",
     "See whether anything is still wrong with `runbook check`; if so, open a new incident.",
 )
-UNFINISHED = note(
+UNFINISHED = reason(
     "action_unfinished",
     "The action stopped part of the way.",
     "Finish it with `runbook resume {id}`, or go back with `runbook undo {id}`.",
 )
-NOT_CHECKED = note(
+NOT_CHECKED = reason(
     "not_verified_yet", "The checks have not run to their end.", "Run `runbook resume {id}` (06_verify)."
 )
-UNDONE = note("undone", "The action was undone.", "If the fault is back, open a new incident.")
-UNDO_UNFINISHED = note("undo_unfinished", "An undo stopped part of the way.", "Run `runbook undo {id} --yes` again.")
-REDO_UNFINISHED = note(
+UNDONE = reason("undone", "The action was undone.", "If the fault is back, open a new incident.")
+UNDO_UNFINISHED = reason("undo_unfinished", "An undo stopped part of the way.", "Run `runbook undo {id} --yes` again.")
+REDO_UNFINISHED = reason(
     "undo_unfinished", "Taking the undo back stopped part of the way.", "Run `runbook undo {id} --redo --yes` again."
 )
 
@@ -55,7 +55,7 @@ _COMMANDS = {
 class Assessment(NamedTuple):
     evidence: Evidence
     verdict: Verdict
-    notes: tuple[NoteReceipt, ...]  # the particulars behind the verdict; private notes if given a record
+    notes: tuple[ReasonReceipt, ...]  # the particulars behind the verdict; private notes if given a record
     next: str
 
     @property
@@ -111,7 +111,7 @@ def _passed(verification: VerificationReceipt, check: str) -> bool:
     return bool(results) and everyone and all(result.result == "passed" for result in results)
 
 
-def _approval_flaw(receipts: Receipts, now: datetime) -> NoteReceipt | None:
+def _approval_flaw(receipts: Receipts, now: datetime) -> ReasonReceipt | None:
     approval = receipts.approval
     if not approval:
         return None
@@ -124,32 +124,32 @@ def _approval_flaw(receipts: Receipts, now: datetime) -> NoteReceipt | None:
     return EXPIRED if (approval.spent_at or now) >= approval.expires_at else None
 
 
-def _particulars(receipts: Receipts, verdict: Verdict, now: datetime) -> Sequence[NoteReceipt]:
+def _particulars(receipts: Receipts, verdict: Verdict, now: datetime) -> Sequence[ReasonReceipt]:
     diagnosis, plan, backup = receipts.diagnosis, receipts.plan, receipts.backup
     if not diagnosis:
         return [NOT_DIAGNOSED]
     match verdict.rule:
-        case 0:
+        case Rule.NOTHING_BROKEN:
             return [finding for finding in diagnosis.findings if finding.layer is Layer.NONE]
-        case 1:
+        case Rule.UNDIAGNOSED:
             unplaced = [f for f in diagnosis.findings if f.severity == "fault" and not f.action]
             return [*unplaced, *diagnosis.doubts]
-        case 4 if plan:
+        case Rule.OUT_OF_SCOPE if plan:
             return plan.overreach
-        case 5 if plan:
+        case Rule.BLOCKED if plan:
             return plan.blockers
-        case 6 | 7 if plan and backup:
+        case Rule.NO_BACKUP | Rule.WORKSPACE_EXPOSED if plan and backup:
             return backup.problems if backup.plan_digest == plan.digest else [BACKUP_OUTDATED]
-        case 8 if flaw := _approval_flaw(receipts, now):
+        case Rule.UNAPPROVED if flaw := _approval_flaw(receipts, now):
             return [flaw]
-        case 10:
+        case Rule.UNVERIFIED:
             return _why_unverified(receipts)
-        case 11 if receipts.verification:
+        case Rule.VERIFIED if receipts.verification:
             return receipts.verification.remarks
     return []
 
 
-def _why_unverified(receipts: Receipts) -> Sequence[NoteReceipt]:
+def _why_unverified(receipts: Receipts) -> Sequence[ReasonReceipt]:
     execution, verification = receipts.execution, receipts.verification
     if receipts.undone:
         last = receipts.undos[-1]
@@ -163,7 +163,7 @@ def _why_unverified(receipts: Receipts) -> Sequence[NoteReceipt]:
 
 
 def _general_step(evidence: Evidence, verdict: Verdict) -> str:
-    if verdict.rule == 2 and evidence.layer:
+    if verdict.rule is Rule.NOT_PERMITTED and evidence.layer:
         allowed = permitted_actions(Layer(evidence.layer))
         if not allowed:
             return "Nothing is broken that the files show. If you know better, run again with --symptom or --layer."

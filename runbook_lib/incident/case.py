@@ -7,18 +7,17 @@ from typing import NoReturn
 
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.gate.reasons import Reason
+from runbook_lib.gate.vocabulary import ACTIONS, Action
 from runbook_lib.incident.receipts import Step
 from runbook_lib.incident.record import Diagnosis, Execution, Plan, Record, SavedSnapshot
-from runbook_lib.incident.rehearsals import last_rehearsal
 from runbook_lib.incident.request import Request
-from runbook_lib.incident.store import Store, install_id, new_id, now
+from runbook_lib.incident.store import Store, install_id, last_rehearsal, new_id, now
 from runbook_lib.openclaw.cli import OpenClaw, find_program, packaged_version
 from runbook_lib.openclaw.install import Install, locate, require_install, selector_of
 from runbook_lib.paths import within
 from runbook_lib.places import runbook_home, snapshot_folder
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.notes import Note
-from runbook_lib.rules.vocabulary import ACTIONS, Action
 from runbook_lib.snapshot import Snapshot
 
 
@@ -28,7 +27,7 @@ class Case(Store):
         self.held_locks: tuple[int, ...] = ()
         self.stage: Step | None = None  # the entry of the timeline that a notebook began with this object
         self._index: Snapshot | None = None
-        recorded, current = self.record.selector, selector_of(os.environ)
+        recorded, current = self.read().selector, selector_of(os.environ)
         if recorded != current:
             raise UsageError(
                 "other_install",
@@ -62,12 +61,12 @@ class Case(Store):
 
     @property
     def request(self) -> Request:
-        return self.record.request
+        return self.read().request
 
     @property
     def install(self) -> Install:
         """The install as it is now."""
-        record = self.record
+        record = self.read()
         version = record.diagnosis.version if record.diagnosis else packaged_version(self._program)
         return locate(os.environ, record.request.profile, version)
 
@@ -81,7 +80,7 @@ class Case(Store):
 
     @property
     def diagnosis(self) -> Diagnosis:
-        return self.record.diagnosis or self._lacks("diagnosis")
+        return self.read().diagnosis or self._lacks("diagnosis")
 
     @property
     def action(self) -> Action:
@@ -89,16 +88,16 @@ class Case(Store):
 
     @property
     def plan(self) -> Plan:
-        return self.record.plan or self._lacks("plan")
+        return self.read().plan or self._lacks("plan")
 
     @property
     def execution(self) -> Execution:
-        return self.record.execution or self._lacks("execution")
+        return self.read().execution or self._lacks("execution")
 
     @property
     def snapshot(self) -> Snapshot:
         """The snapshot that the action relies on."""
-        backup = self.record.backup
+        backup = self.read().backup
         saved = (backup and backup.snapshot) or self._lacks("snapshot")
         return self.index_of(saved)
 
@@ -110,15 +109,15 @@ class Case(Store):
         return self._index
 
     def update_execution(self, **changes: object) -> None:
-        self.update(execution=self.execution.model_copy(update=changes))
+        self.write(execution=self.execution.model_copy(update=changes))
 
-    def error(self, note: Note) -> RunbookError:
+    def error(self, note: Reason) -> RunbookError:
         return RunbookError(note.code, note.text, note.next.replace("{id}", self.id), detail=note.detail)
 
     def take_snapshot(
         self, roots: Iterable[str | Path], label: str, *, live: bool, skip_unreadable: bool = False
     ) -> SavedSnapshot:
-        plan, self._index = self.record.plan, None
+        plan, self._index = self.read().plan, None
         with progress_bar("Snapshot") as progress:
             self._index = taken = snapshot.create(
                 roots,
@@ -129,7 +128,7 @@ class Case(Store):
                 boundary=plan.paths if plan else (),
                 progress=progress,
             )
-        self.update(archives=(*self.record.archives, str(taken.archive)))
+        self.write(archives=(*self.read().archives, str(taken.archive)))
         return SavedSnapshot(archive=str(taken.archive), taken_at=taken.created, files=taken.files, bytes=taken.bytes)
 
     def _lacks(self, what: str) -> NoReturn:

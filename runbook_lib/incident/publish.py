@@ -11,10 +11,10 @@ from pydantic.json_schema import models_json_schema
 
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.files import write_atomically
+from runbook_lib.gate.reasons import Model
+from runbook_lib.gate.vocabulary import STAGES, State
 from runbook_lib.incident.assessment import assess
 from runbook_lib.incident.receipts import Receipts
-from runbook_lib.rules.notes import Model
-from runbook_lib.rules.vocabulary import STAGES, State
 
 HEAD_FILE = "incident.json"
 _SECTIONS = ("diagnosis", "plan", "backup", "approval", "execution", "verification")

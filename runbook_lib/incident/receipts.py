@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from runbook_lib.rules.choice import Basis
-from runbook_lib.rules.notes import FindingReceipt, Model, NoteReceipt
-from runbook_lib.rules.vocabulary import Layer
+from runbook_lib.gate.choice import Basis
+from runbook_lib.gate.reasons import FindingReceipt, Model, ReasonReceipt
+from runbook_lib.gate.vocabulary import Layer
 
 GatewayOutlook = Literal["not_running", "left_running", "stopped_and_restarted", "in_the_way"]
 
@@ -42,7 +42,7 @@ class DiagnosisReceipt(Model):
     layer: Layer | None
     action: str | None
     basis: Basis
-    doubts: tuple[NoteReceipt, ...] = ()
+    doubts: tuple[ReasonReceipt, ...] = ()
 
 
 class TargetReceipt(Model):
@@ -62,13 +62,13 @@ class PlanReceipt(Model):
     targets: tuple[TargetReceipt, ...]
     measured: bool = True  # the targets' files were counted; not so if they may include a whole home
     keep: tuple[Layer, ...] = ()
-    overreach: tuple[NoteReceipt, ...] = ()  # any one fails rule 4
-    blockers: tuple[NoteReceipt, ...] = ()  # any one fails rule 5
-    losses: tuple[NoteReceipt, ...] = ()  # gone from the install afterwards, though still in the snapshot
-    survivors: tuple[NoteReceipt, ...] = ()  # what one might expect to go, and stays
-    remarks: tuple[NoteReceipt, ...] = ()
-    checks: tuple[NoteReceipt, ...] = ()  # what verification will write and call
-    official_preview: tuple[NoteReceipt, ...] = ()  # what OpenClaw's own backup would hold and miss
+    overreach: tuple[ReasonReceipt, ...] = ()  # any one fails rule 4
+    blockers: tuple[ReasonReceipt, ...] = ()  # any one fails rule 5
+    losses: tuple[ReasonReceipt, ...] = ()  # gone from the install afterwards, though still in the snapshot
+    survivors: tuple[ReasonReceipt, ...] = ()  # what one might expect to go, and stays
+    remarks: tuple[ReasonReceipt, ...] = ()
+    checks: tuple[ReasonReceipt, ...] = ()  # what verification will write and call
+    official_preview: tuple[ReasonReceipt, ...] = ()  # what OpenClaw's own backup would hold and miss
 
 
 class Coverage(Model):
@@ -85,8 +85,8 @@ class BackupReceipt(Model):
     checklist: dict[str, bool]  # by the keys of CHECKLIST
     covers_workspace: bool
     coverage: tuple[Coverage, ...] = ()
-    problems: tuple[NoteReceipt, ...] = ()
-    remarks: tuple[NoteReceipt, ...] = ()
+    problems: tuple[ReasonReceipt, ...] = ()
+    remarks: tuple[ReasonReceipt, ...] = ()
 
 
 class ApprovalReceipt(Model):
@@ -112,14 +112,14 @@ class ExecutionReceipt(Model):
     finished_at: AwareDatetime | None = None
     journal: tuple[Step, ...] = ()
     removed_files: dict[str, int] = {}  # by the role of each target, as seen on disk
-    deviations: tuple[NoteReceipt, ...] = ()  # where the disk differs from the plan; any one fails the outcome
+    deviations: tuple[ReasonReceipt, ...] = ()  # where the disk differs from the plan; any one fails the outcome
 
 
 class CheckReceipt(Model):
     check: str  # one of the gate's five
     subject: str  # `<install>` or an agent's role
     result: Literal["passed", "failed", "not_run"]
-    reason: NoteReceipt | None = None
+    reason: ReasonReceipt | None = None
 
 
 class VerificationReceipt(Model):
@@ -127,7 +127,7 @@ class VerificationReceipt(Model):
     through: Literal["gateway", "local"]
     agents: int
     checks: tuple[CheckReceipt, ...]
-    remarks: tuple[NoteReceipt, ...] = ()
+    remarks: tuple[ReasonReceipt, ...] = ()
 
 
 class UndoReceipt(Model):

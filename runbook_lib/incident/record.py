@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from pydantic import Field
 
+from runbook_lib.gate.reasons import Finding, Model, Reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.receipts import (
     ApprovalReceipt,
     BackupReceipt,
@@ -18,8 +20,6 @@ from runbook_lib.incident.receipts import (
     VerificationReceipt,
 )
 from runbook_lib.incident.request import Request
-from runbook_lib.rules.notes import Finding, Model, Note
-from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.snapshot.database import SIDECARS
 
 
@@ -32,7 +32,7 @@ class Diagnosis(DiagnosisReceipt):
     agent_ids: tuple[str, ...] = ()  # in the order of their numbers
     config_digest: str  # of the config that OpenClaw was asked about
     findings: tuple[Finding, ...]
-    doubts: tuple[Note, ...] = ()
+    doubts: tuple[Reason, ...] = ()
 
 
 class Target(TargetReceipt):
@@ -41,13 +41,13 @@ class Target(TargetReceipt):
 
 class Plan(PlanReceipt):
     targets: tuple[Target, ...]
-    overreach: tuple[Note, ...] = ()
-    blockers: tuple[Note, ...] = ()
-    losses: tuple[Note, ...] = ()
-    survivors: tuple[Note, ...] = ()
-    remarks: tuple[Note, ...] = ()
-    checks: tuple[Note, ...] = ()
-    official_preview: tuple[Note, ...] = ()
+    overreach: tuple[Reason, ...] = ()
+    blockers: tuple[Reason, ...] = ()
+    losses: tuple[Reason, ...] = ()
+    survivors: tuple[Reason, ...] = ()
+    remarks: tuple[Reason, ...] = ()
+    checks: tuple[Reason, ...] = ()
+    official_preview: tuple[Reason, ...] = ()
     protect: tuple[str, ...] = ()  # snapshotted beside the targets
     restore: tuple[str, ...] = ()  # put back after a reset
     choices: dict[str, str] = {}  # what the action decided, such as a source and its hash; part of the digest
@@ -67,8 +67,8 @@ class Plan(PlanReceipt):
 
 class Backup(BackupReceipt):
     snapshot: SavedSnapshot | None
-    problems: tuple[Note, ...] = ()
-    remarks: tuple[Note, ...] = ()
+    problems: tuple[Reason, ...] = ()
+    remarks: tuple[Reason, ...] = ()
     official_archive: str | None = None
 
 
@@ -106,18 +106,18 @@ class Canary(Model):
 
 
 class Execution(ExecutionReceipt):
-    deviations: tuple[Note, ...] = ()
+    deviations: tuple[Reason, ...] = ()
     memory: tuple[AgentMemory, ...]
     planted: tuple[str, ...] = ()  # in the snapshot only because we put them there
 
 
 class Check(CheckReceipt):
-    reason: Note | None = None
+    reason: Reason | None = None
 
 
 class Verification(VerificationReceipt):
     checks: tuple[Check, ...]
-    remarks: tuple[Note, ...] = ()
+    remarks: tuple[Reason, ...] = ()
 
 
 class Undo(UndoReceipt):

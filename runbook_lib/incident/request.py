@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from runbook_lib.errors import UsageError
-from runbook_lib.rules.notes import Model
-from runbook_lib.rules.phrase import Phrase
-from runbook_lib.rules.vocabulary import ACTIONS, KEEPABLE, SYMPTOMS, Layer
+from runbook_lib.gate.phrase import Phrase
+from runbook_lib.gate.reasons import Model
+from runbook_lib.gate.vocabulary import ACTIONS, KEEPABLE, SYMPTOMS, Layer
 
 
 class Request(Model):

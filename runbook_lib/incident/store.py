@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from runbook_lib.errors import GateClosed, RunbookError, UsageError
 from runbook_lib.files import write_atomically
+from runbook_lib.gate.rules import Rule
 from runbook_lib.incident.assessment import Assessment, assess
 from runbook_lib.incident.publish import publish
 from runbook_lib.incident.receipts import Receipts
@@ -60,8 +61,7 @@ class Store:
     def create(record: Record) -> None:
         _save(private_folder("incidents", record.incident), record)
 
-    @property
-    def record(self) -> Record:
+    def read(self) -> Record:
         path = self.folder / "record.json"
         try:
             record = Record.model_validate(json.loads(path.read_bytes()))
@@ -76,30 +76,29 @@ class Store:
             )
         return record
 
-    @property
-    def receipts(self) -> Receipts:
-        return self.record.receipts()
+    def read_receipts(self) -> Receipts:
+        return self.read().receipts()
 
     @property
     def reports(self) -> Path:
-        return Path(self.record.reports_folder)
+        return Path(self.read().reports_folder)
 
-    def update(self, **changes: Any) -> None:
+    def write(self, **changes: Any) -> None:
         with self.lock:
-            _save(self.folder, self.record.model_copy(update=changes))
+            _save(self.folder, self.read().model_copy(update=changes))
 
     def assess(self) -> Assessment:
-        return assess(self.record, now())
+        return assess(self.read(), now())
 
-    def require(self, rule: int) -> None:
-        """Stop unless the gate has passed every rule before this one."""
+    def require_past(self, rule: Rule) -> None:
+        """Stop unless the gate has passed this rule, and so every one before it."""
         found = self.assess()
-        if found.verdict.rule < rule:
+        if found.verdict.rule <= rule:
             raise GateClosed(found.state, f"Stopped at {found.state}: {found.why}", found.next)
 
     def publish(self) -> None:
         try:
-            publish(self.receipts, self.reports, now())
+            publish(self.read_receipts(), self.reports, now())
         except OSError as error:
             raise RunbookError(
                 "reports_unusable",
@@ -113,7 +112,7 @@ def readable_records() -> list[Record]:
     records = []
     for incident in incident_ids():
         with suppress(RunbookError):
-            records.append(Store(incident).record)
+            records.append(Store(incident).read())
     return records
 
 
@@ -121,3 +120,16 @@ def _save(folder: Path, record: Record) -> None:
     # The json module, unlike pydantic's writer, keeps file names that are not UTF-8.
     text = json.dumps(record.model_dump(), default=datetime.isoformat, indent=1)
     write_atomically(folder / "record.json", text.encode())
+
+
+def record_rehearsal(state: Path) -> None:
+    _stamp(state).touch()
+
+
+def last_rehearsal(state: Path) -> datetime | None:
+    stamp = _stamp(state)
+    return datetime.fromtimestamp(stamp.stat().st_mtime, UTC) if stamp.exists() else None
+
+
+def _stamp(state: Path) -> Path:
+    return private_folder("rehearsals") / install_id(state)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of, read_config, text_of
-from runbook_lib.openclaw.versions import Dialect
+from runbook_lib.openclaw.releases import Dialect
 
 # Why a workspace path may not be the one that the agent really uses.
 Doubt = Literal["guessed", "relative", "unset_variable"]

@@ -16,7 +16,7 @@ import psutil
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.openclaw.config import READ_FAILED
 from runbook_lib.openclaw.install import STATE_NAMES, Install
-from runbook_lib.openclaw.versions import VERSION
+from runbook_lib.openclaw.releases import VERSION
 from runbook_lib.text import last_lines
 
 # Seconds, by the first words of a command: over six times the slowest run that we have measured.

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pyjson5
 
 from runbook_lib.files import children
+from runbook_lib.openclaw.releases import COMMON_SECTIONS, DIALECTS, TESTED, Dialect
 
 MAX_CONFIG_BYTES = 16 * 2**20
 BOOKKEEPING = ("meta", "wizard")  # sections that OpenClaw writes for itself
@@ -143,3 +144,36 @@ def _merge(base: Any, over: Any) -> Any:
     if isinstance(base, dict) and isinstance(over, dict):
         return base | {key: _merge(base.get(key), value) for key, value in over.items()}
     return over
+
+
+_NOT_OBJECTS = ("$schema", "bindings", "worktreeRoot", "worktreeAcceleration")
+_TYPES: dict[str, type | tuple[type, ...]] = {
+    "agents.defaults": dict,
+    "agents.defaults.workspace": str,
+    "agents.entries": dict,
+    "agents.list": list,
+    "gateway.port": (int, float),
+    "models.providers": dict,
+}
+
+
+def objections(config: Config, dialect: Dialect) -> Iterator[str]:
+    """What OpenClaw would refuse in a config that parses. It names keys, never values."""
+    stamp = config.get("meta.lastTouchedVersion")
+    if stamp and stamp not in TESTED:
+        return  # another release has other keys
+    possible = [dialect] if stamp else DIALECTS
+    known = " ".join((COMMON_SECTIONS, *(row.own_sections for row in possible))).split()
+    yield from (f"{key}: unknown key" for key in config.data if key not in known)
+    types = _TYPES | {key: dict for key in known if key not in _NOT_OBJECTS} | {f"{dialect.search_key}.provider": str}
+    for key, expected in types.items():
+        if (value := config.get(key)) is not None and not isinstance(value, expected):
+            yield f"{key}: wrong type of value"
+    if not stamp:
+        return
+    yield from (f"{key}: a key of another release" for key in dialect.foreign_keys if config.get(key) is not None)
+    entries = config.get("agents.entries")
+    if dialect.roster_is_map and isinstance(entries, dict) and len(entries) > 1:
+        defaults = sum(dig(entry, "default") is True for entry in entries.values())
+        if defaults != 1 and config.get("agents.ownership") != "explicit":
+            yield "agents.entries: several agents, and not exactly one default"

@@ -5,6 +5,8 @@ import hashlib
 import http.client
 import json
 import os
+import re
+import shutil
 import tempfile
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +14,12 @@ from typing import NamedTuple
 
 import psutil
 
-from runbook_lib.openclaw.install import Install
+from runbook_lib.files import children
+from runbook_lib.openclaw.cli import OpenClaw, run_limited, time_limit
+from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.install import Install, service_names
+from runbook_lib.openclaw.memory import read_text
+from runbook_lib.waiting import wait_until
 
 # A lock names its owner's pid. A process that began later than this after the lock only reuses the number.
 _CLOCK_SLACK_SECONDS = 60
@@ -77,3 +84,89 @@ def _owner(lock: Path) -> Writer | None:
         if process.status() != psutil.STATUS_ZOMBIE and process.create_time() < locked_at + _CLOCK_SLACK_SECONDS:
             return Writer(process.pid, claim.get("role", "gateway") == "gateway", claim.get("port"))
     return None
+
+
+_USER_UNITS = ".config/systemd/user"
+_SYSTEM_UNITS = ("/etc/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system")
+# OpenClaw takes a unit for a gateway by the variables that it writes into its own, or by the command.
+_UNIT_MARKS = ("openclaw_service_marker", "openclaw_service_kind", "gateway")
+_UNIT_COMMAND = re.compile(r"""^\s*execstart\s*=(?=.*openclaw).*[\s"']gateway(?![^\s"'])""", re.MULTILINE)
+
+
+def active_service(openclaw: OpenClaw, present: list[Writer]) -> set[int] | None:
+    """The pids of the managed service, if it runs or is about to be started again; otherwise None."""
+    if not present and not any(map(os.path.exists, _service_files(openclaw.install))):
+        return None
+    service = dig(openclaw.run("gateway", "status", "--json", "--no-probe").json, "service")
+    at_rest = dig(service, "runtime.status") == "stopped" and dig(service, "runtime.subState") != "auto-restart"
+    if dig(service, "loaded") is not True or at_rest:
+        return None
+    if isinstance(pid := dig(service, "runtime.pid"), int):
+        return _family(pid)
+    return set()
+
+
+def foreign_unit(install: Install) -> Path | None:
+    """The running system-wide unit that OpenClaw would stop for this install, although it serves another.
+
+    For a profile with no unit of its own, OpenClaw takes the first gateway unit there is. Only root may stop it.
+    """
+    *own_units, _ = _service_files(install)
+    if os.geteuid() or install.environ.get("OPENCLAW_NIX_MODE") == "1" or any(map(os.path.exists, own_units)):
+        return None
+    units = (path for folder in _SYSTEM_UNITS for path in children(Path(folder)) if path.suffix == ".service")
+    unit = next(filter(_is_gateway_unit, units), None)
+    program = shutil.which("systemctl", path=install.environ.get("PATH"))
+    if not unit or not program:
+        return None
+    enabled, shown = (
+        run_limited([program, *args, unit.name], install.environ, seconds=time_limit("systemctl"), name="`systemctl`")
+        for args in (["is-enabled"], ["show", "--property=ActiveState,MainPID"])
+    )
+    if enabled.code or re.search(r"ActiveState=(inactive|failed)", shown.stdout):
+        return None
+    main = re.search(r"MainPID=([1-9]\d*)", shown.stdout)
+    return None if main and _family(int(main[1])) & {writer.pid for writer in writers(install)} else unit
+
+
+def stop_service(openclaw: OpenClaw) -> str:
+    """What OpenClaw said if it refused, otherwise nothing.
+
+    Only for an active service: with none loaded, the same command ends a foreground gateway.
+    """
+    output = openclaw.run(*openclaw.install.dialect.stop_service)
+    if output.code:
+        return output.complaint or f"Exit code {output.code}"
+    wait_until(lambda: not writers(openclaw.install), time_limit("gateway stop"))
+    return ""
+
+
+def start_service(openclaw: OpenClaw) -> bool:
+    """Whether the service runs afterwards. A gateway with a usable config is awaited."""
+    install, output = openclaw.install, openclaw.run("gateway", "start", "--json")
+    # 2026.7 exits with 0 although it has found no service to start.
+    if not output.code and dig(output.json, "result") != "not-loaded" and not install.config.problem:
+        return wait_until(lambda: ready_port(install), time_limit("gateway start"))
+    # A service that refused to stop refuses to start too, and has run all along.
+    return bool(output.code and active_service(openclaw, writers(install)))
+
+
+def _family(pid: int) -> set[int]:
+    with contextlib.suppress(psutil.Error):
+        return {pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))}
+    return set()
+
+
+def _is_gateway_unit(path: Path) -> bool:
+    text = re.sub(r"\\\r?\n", " ", read_text(path) or "").lower()
+    return all(mark in text for mark in _UNIT_MARKS) or bool(_UNIT_COMMAND.search(text))
+
+
+def _service_files(install: Install) -> list[Path]:
+    names = service_names(install.environ.get("OPENCLAW_PROFILE", "default"))
+    unit, label = (install.environ.get(variable, "").strip() or name for variable, name in names.items())
+    home = Path(install.selector.get("HOME", install.home))
+    units = [
+        Path(folder, f"{unit.removesuffix('.service')}.service") for folder in (home / _USER_UNITS, *_SYSTEM_UNITS)
+    ]
+    return [*units, home / f"Library/LaunchAgents/{label}.plist"]

@@ -8,7 +8,7 @@ from runbook_lib.files import is_absent
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.databases import UNREADABLE, broken_references, json_of, read, tables
 from runbook_lib.openclaw.install import Install
-from runbook_lib.openclaw.versions import DIALECTS, TESTED
+from runbook_lib.openclaw.releases import DIALECTS, TESTED
 
 _TABLES = {"memory_index_meta", "memory_index_sources", "memory_index_chunks"}
 

@@ -13,7 +13,7 @@ from runbook_lib.errors import UsageError
 from runbook_lib.files import is_readable
 from runbook_lib.openclaw.agents import Agent, Surroundings, agents_of, expand_home, guess_config
 from runbook_lib.openclaw.config import Config, copies_of, read_config
-from runbook_lib.openclaw.versions import Dialect, dialect_of
+from runbook_lib.openclaw.releases import Dialect, dialect_of
 
 _PATH_VARIABLES = (
     "OPENCLAW_HOME",

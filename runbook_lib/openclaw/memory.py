@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runbook_lib.files import children
-from runbook_lib.openclaw.versions import Dialect
+from runbook_lib.openclaw.releases import Dialect
 
 ROOT_FILES = ("MEMORY.md", "memory.md", "USER.md")
 NOTES_FOLDER = "memory"

@@ -8,7 +8,7 @@ from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.databases import json_of, rows
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import read_text
-from runbook_lib.openclaw.versions import DIALECTS
+from runbook_lib.openclaw.releases import DIALECTS
 
 
 def release_of(install: Install) -> str | None:

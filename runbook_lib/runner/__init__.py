@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from runbook_lib.errors import GateClosed
+from runbook_lib.gate.vocabulary import STAGES, State
 from runbook_lib.incident.store import Store
-from runbook_lib.rules.vocabulary import STAGES, State
 from runbook_lib.runner.kernel import await_kernel, shared_kernel
 
 DIAGNOSE, PLAN, BACKUP, APPROVE, EXECUTE, VERIFY, POSTMORTEM = STAGES
@@ -16,7 +16,7 @@ _STAGE_FOR_RULE = {3: PLAN, 4: PLAN, 5: PLAN, 6: BACKUP, 7: BACKUP, 8: APPROVE, 
 
 
 def next_stage(store: Store) -> str | None:
-    record = store.record
+    record = store.read()
     if not record.diagnosis:
         return DIAGNOSE
     if record.undone:
@@ -49,7 +49,7 @@ def advance(
     store: Store, run: Callable[[str], None], *, decide: Callable[[Store], None] | None = None, last: str = VERIFY
 ) -> None:
     """Go on from where the record stands, never backwards. `decide` may record an approval when one is wanted."""
-    if store.record.has_loose_ends and next_stage(store) not in (EXECUTE, VERIFY):
+    if store.read().has_loose_ends and next_stage(store) not in (EXECUTE, VERIFY):
         run(EXECUTE)  # with the gate closed, it only tidies up after a crash
     done = ""
     while (stage := next_stage(store)) and done < stage <= last:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import nbformat
 
+from runbook_lib.gate.vocabulary import STAGES
 from runbook_lib.incident.store import now
 from runbook_lib.places import notebook_folder, private_folder
-from runbook_lib.rules.vocabulary import STAGES
 
 _BLANK_INCIDENT = 'incident = ""'
 WIDGET = "application/vnd.jupyter.widget-view+json"

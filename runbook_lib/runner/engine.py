@@ -88,7 +88,7 @@ def _evaluate(kernel: Kernel, expression: str) -> str:
 
 
 def _last_error(kernel: Kernel) -> RunbookError:
-    text = _evaluate(kernel, "__import__('runbook_lib.notebook.shell', fromlist=['_']).last_error()")
+    text = _evaluate(kernel, "__import__('runbook_lib.notebook', fromlist=['_']).last_error()")
     exit_code, code, message, next_step, detail = json.loads(ast.literal_eval(text))
     return _ERRORS[exit_code](code, message, next_step, detail=detail)
 

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runbook_lib.notebook.desk import DESK_VARIABLE
+from runbook_lib.notebook import DESK_VARIABLE
 from runbook_lib.waiting import on_signal
 
 _QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}

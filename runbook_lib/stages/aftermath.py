@@ -3,12 +3,12 @@
 from runbook_lib.actions import procedure_for
 from runbook_lib.actions.last_copies import LAST_COPIES_GO
 from runbook_lib.diagnosis import diagnose, fact_failures
+from runbook_lib.gate.reasons import Finding, Reason
 from runbook_lib.incident.case import Case
-from runbook_lib.rules.notes import Finding, Note
 from runbook_lib.stages.verification_notes import OTHER_FAULTS, SERVICE_DOWN
 
 
-def what_remains(case: Case) -> tuple[list[Note], list[Note]]:
+def what_remains(case: Case) -> tuple[list[Reason], list[Reason]]:
     """Reasons that fail the outcome, and remarks that do not."""
     install, request, layer = case.install, case.request, case.diagnosis.layer
     if install.config.problem:
@@ -20,9 +20,9 @@ def what_remains(case: Case) -> tuple[list[Note], list[Note]]:
     # A fault that the action brought about counts against it as much as one that it left.
     unmended = [fault for fault in faults if fault.code in opening or (_is_serious(fault) and fault.code not in known)]
     unmended += fact_failures(install, agent=request.agent, fact=request.fact, wrong_fact=request.wrong_fact)
-    failures = [Note.model_validate(finding.model_dump(), extra="ignore") for finding in unmended]
+    failures = [Reason.model_validate(finding.model_dump(), extra="ignore") for finding in unmended]
     failures += procedure_for(case).unmet_effects()
-    if case.record.service_stopped:
+    if case.read().service_stopped:
         failures.append(SERVICE_DOWN)
     others = [fault for fault in faults if fault not in unmended]
     # Our own indexing has erased the evidence for these, so no later check would find them.

@@ -5,48 +5,51 @@ import stat
 from collections import defaultdict
 
 from runbook_lib import snapshot
+from runbook_lib.gate.reasons import reason
+from runbook_lib.gate.rules import Rule
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.receipts import CHECKLIST, Coverage
 from runbook_lib.incident.record import Backup, Plan, SavedSnapshot
 from runbook_lib.openclaw.memory import is_canary, memory_files
 from runbook_lib.paths import owners
-from runbook_lib.rules.notes import note
-from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.stages.official import OfficialArchive, official_archive
 
 _ELSEWHERE = "`runbook resume {id} --backup-dir FOLDER` puts it elsewhere."
-FAILED = note("snapshot_failed", "The snapshot could not be written and read back.", _ELSEWHERE)
+FAILED = reason("snapshot_failed", "The snapshot could not be written and read back.", _ELSEWHERE)
 _FAILURES = {
-    "snapshot_blocked": note(
+    "snapshot_blocked": reason(
         "files_unreadable",
         "Some files cannot be read, so they cannot be backed up.",
         "Make them readable (chmod u+r, or chown), then `runbook resume {id}`.",
         unit="files",
     ),
-    "snapshot_changed": note(
+    "snapshot_changed": reason(
         "files_changing",
         "Files changed while they were being copied.",
         "Stop whatever writes to them, then `runbook resume {id}`.",
         unit="files",
     ),
-    "no_room": note("no_room", "There is too little room for the snapshot.", "Free some. " + _ELSEWHERE, unit="bytes"),
-    "unsafe_destination": note("backup_inside_target", "The backup folder lies inside what it protects.", _ELSEWHERE),
-    "destination_not_private": note(
+    "no_room": reason(
+        "no_room", "There is too little room for the snapshot.", "Free some. " + _ELSEWHERE, unit="bytes"
+    ),
+    "unsafe_destination": reason("backup_inside_target", "The backup folder lies inside what it protects.", _ELSEWHERE),
+    "destination_not_private": reason(
         "backup_folder_not_private",
         "Others can read the backup folder, and a snapshot holds secrets.",
         "Run chmod 700 on it. " + _ELSEWHERE,
     ),
 }
-NOT_COVERED = note(
+NOT_COVERED = reason(
     "targets_not_covered", "Files appeared while the snapshot was taken.", "Run `runbook resume {id}`.", unit="files"
 )
-OFFICIAL_LACKS = note(
+OFFICIAL_LACKS = reason(
     "official_archive_incomplete",
     "OpenClaw's archive lacks files that the plan removes, or holds other bytes for them. Our snapshot has them.",
     "Accept that with `runbook resume {id} --accept-skips`.",
     unit="files",
 )
-MEMORY_NOT_COVERED = note(
+MEMORY_NOT_COVERED = reason(
     "memory_not_covered",
     "Memory files are missing from a backup that you rely on.",
     "Make a complete one: `runbook resume {id} --openclaw-backup create`, or `none` to rely on ours alone.",
@@ -56,18 +59,18 @@ MEMORY_NOT_COVERED = note(
 
 def back_up(case: Case) -> None:
     """The backup that the approver sees. A gateway may still be running, so databases are copied online."""
-    case.require(6)
-    if not case.record.execution:
+    case.require_past(Rule.BLOCKED)
+    if not case.read().execution:
         official = official_archive(case)
         backup = _backup(case, "plan", live=case.plan.gateway != "not_running", official=official)
         with case.lock:
-            if not case.record.execution:
-                case.update(backup=backup)
+            if not case.read().execution:
+                case.write(backup=backup)
 
 
 def refresh_backup(case: Case) -> None:
     """The backup that the action relies on: the earlier one if it is whole and nothing has changed."""
-    plan, earlier = case.plan, case.record.backup
+    plan, earlier = case.plan, case.read().backup
     live = not case.action.stops_gateway and plan.gateway != "not_running"
     if earlier and earlier.plan_digest == plan.digest and _still_good(case):
         return
@@ -79,15 +82,15 @@ def refresh_backup(case: Case) -> None:
         )
         kept = {"official_archive": earlier.official_archive, "remarks": earlier.remarks, "coverage": coverage}
         fresh = fresh.model_copy(update=kept)
-    if case.record.execution and not all(fresh.checklist.values()):
+    if case.read().execution and not all(fresh.checklist.values()):
         raise case.error(fresh.problems[0] if fresh.problems else FAILED)
-    case.update(backup=fresh)
+    case.write(backup=fresh)
 
 
 def _still_good(case: Case) -> bool:
     try:
         taken = case.snapshot
-        if any(os.path.realpath(canary.note) not in taken.entries for canary in case.record.canaries):
+        if any(os.path.realpath(canary.note) not in taken.entries for canary in case.read().canaries):
             return False  # known without a look at every file
         return not any(snapshot.changes(taken, _roots(case))) and bool(snapshot.verify(taken.archive))
     except snapshot.SnapshotError:

@@ -22,7 +22,7 @@ def plant(case: Case, memories: Sequence[AgentMemory]) -> None:
     remove(case)
     phrase = case.request.canary
     canaries = [find_own(memory, phrase) or _invent(memory) for memory in memories if _has_room(memory)]
-    case.update(canaries=tuple(canaries))
+    case.write(canaries=tuple(canaries))
     for canary in canaries:
         if canary.ours:
             note = Path(canary.note)
@@ -33,9 +33,9 @@ def plant(case: Case, memories: Sequence[AgentMemory]) -> None:
 
 def ready_for_checks(case: Case) -> None:
     """A reset's first verification uses the canary that went through it. Any other plants its own."""
-    if all(canary.used for canary in case.record.canaries):
+    if all(canary.used for canary in case.read().canaries):
         plant(case, case.execution.memory)
-    case.update(canaries=tuple(canary.model_copy(update={"used": True}) for canary in case.record.canaries))
+    case.write(canaries=tuple(canary.model_copy(update={"used": True}) for canary in case.read().canaries))
 
 
 def planted_paths(canaries: Sequence[Canary]) -> tuple[str, ...]:
@@ -53,11 +53,11 @@ def on_disk(record: Record) -> list[str]:
 
 
 def remove(case: Case) -> None:
-    ours = on_disk(record := case.record)
+    ours = on_disk(record := case.read())
     with _keeping_times(*(Path(path).parent for path in ours)):
         snapshot.remove(ours)
     if record.canaries:
-        case.update(canaries=())
+        case.write(canaries=())
 
 
 def _holds_only(folder: Path, ours: set[str]) -> bool:

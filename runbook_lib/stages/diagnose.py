@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from runbook_lib.diagnosis import diagnose
 from runbook_lib.diagnosis.probe import provider_findings
+from runbook_lib.gate.choice import choose, heeding
+from runbook_lib.gate.reasons import Finding
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.digest import config_digest
 from runbook_lib.incident.record import Diagnosis, SavedSnapshot
 from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.openclaw.install import locate
+from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.snapshot_paths import rewritable_paths
-from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.choice import choose, heeding
-from runbook_lib.rules.notes import Finding
-from runbook_lib.rules.vocabulary import Layer
 from runbook_lib.stages.traces import noting_migration
 
 # With a fault here, OpenClaw cannot reach its embedding provider, or should not be let near the index.
@@ -33,14 +33,14 @@ class Opening(NamedTuple):
 
 
 def copy_first(case: Case) -> Opening:
-    if diagnosis := case.record.diagnosis:
+    if diagnosis := case.read().diagnosis:
         return Opening(diagnosis.opening_snapshot)
     return Opening(case.take_snapshot(rewritable_paths(case.install), "opening", live=True, skip_unreadable=True))
 
 
 def name_the_layer(case: Case, opening: Opening) -> None:
     """An incident is diagnosed once: its later receipts rest on this one."""
-    if case.record.diagnosis:
+    if case.read().diagnosis:
         return
     request, openclaw = case.request, case.openclaw
     version = openclaw.version()
@@ -82,4 +82,4 @@ def name_the_layer(case: Case, opening: Opening) -> None:
         symptom=request.symptom,
         **choice._asdict(),
     )
-    case.update(diagnosis=diagnosis)
+    case.write(diagnosis=diagnosis)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from runbook_lib import snapshot
 from runbook_lib.actions import procedure_for
 from runbook_lib.errors import RunbookError, explain
+from runbook_lib.gate.rules import Rule
 from runbook_lib.incident.approval import cannot_carry_on, carry_on, spend
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.digest import plan_digest
@@ -23,13 +24,13 @@ _SNAPSHOT_ATTEMPTS = 3
 
 def act(case: Case) -> None:
     """Carry out the approved plan, or go on with it after a crash. Once it is done, this does nothing."""
-    if not case.record.has_loose_ends:
-        case.require(9)
+    if not case.read().has_loose_ends:
+        case.require_past(Rule.UNAPPROVED)
     with sole_actor(case):
-        record = case.record
+        record = case.read()
         if case.assess().verdict.rule < 9 or record.undone or (record.execution and record.execution.finished_at):
             tidy(case)
-            case.require(9)
+            case.require_past(Rule.UNAPPROVED)
             return
         with service_stopped(case) if case.action.stops_gateway else contextlib.nullcontext():
             try:
@@ -55,12 +56,12 @@ def files_changing(paths: list[str]) -> RunbookError:
 
 
 def _remove_idle_canary(case: Case) -> None:
-    if not case.record.execution:
+    if not case.read().execution:
         canary.remove(case)
 
 
 def _prepare(case: Case) -> None:
-    action, resumed = case.action, case.record.execution is not None
+    action, resumed = case.action, case.read().execution is not None
     if resumed and procedure_for(case).has_begun():
         if action.stops_gateway:
             require_no_writers(case)
@@ -75,10 +76,10 @@ def _prepare(case: Case) -> None:
     _plan_again(case)
     if not resumed:
         traces.note_folder_times(case)
-    if action.is_reset and case.plan.keeps_memory and not (resumed and case.record.canaries):
+    if action.is_reset and case.plan.keeps_memory and not (resumed and case.read().canaries):
         canary.plant(case, procedure_for(case).expected_memory())
     memory = _settle(case)
-    planted = canary.planted_paths(case.record.canaries)
+    planted = canary.planted_paths(case.read().canaries)
     if resumed:
         case.update_execution(memory=memory, planted=planted)
     else:
@@ -89,8 +90,8 @@ def _settle(case: Case) -> tuple[AgentMemory, ...]:
     """Snapshot until the disk has stood still meanwhile. A large install takes minutes, and people go on working."""
     for _attempt in range(_SNAPSHOT_ATTEMPTS):
         refresh_backup(case)
-        case.require(9)
-        if plan_digest(case.record, case.install, case.plan) != case.plan.digest:
+        case.require_past(Rule.UNAPPROVED)
+        if plan_digest(case.read(), case.install, case.plan) != case.plan.digest:
             _plan_again(case)  # the config was edited, and OpenClaw would follow the new one
         memory = procedure_for(case).expected_memory()
         if not case.action.stops_gateway:
@@ -106,12 +107,12 @@ def _plan_again(case: Case) -> None:
     with progress_bar("Dry run, again"):
         plan = fresh_plan(case, with_official_preview=False)
     same = plan.digest == case.plan.digest
-    if not case.record.execution:
-        case.update(plan=plan)
+    if not case.read().execution:
+        case.write(plan=plan)
         if not same and not plan.blockers and not plan.overreach:
             canary.remove(case)
             refresh_backup(case)  # so that the new plan needs nothing but a new approval
-        case.require(9)
+        case.require_past(Rule.UNAPPROVED)
     elif obstacle := next(iter((*plan.overreach, *plan.blockers)), None):
         raise case.error(obstacle)
     elif not same:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib.errors import RunbookError
+from runbook_lib.gate.reasons import Reason, reason
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.archives import content_hashes, create_archive, known_to_skip, verify_archive
@@ -13,31 +14,30 @@ from runbook_lib.openclaw.install import Install
 from runbook_lib.paths import owners
 from runbook_lib.places import snapshot_folder
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.notes import Note, note
 from runbook_lib.snapshot import Tree
 
-NO_PREVIEW = note("official_backup_fails", "OpenClaw's own backup does not work here. Our snapshot does not need it.")
-HOLDS = note("official_backup_holds", "OpenClaw's own backup would include this.")
-OMITS = note("official_backup_omits", "OpenClaw's own backup would leave this out.")
-SKIPS = note(
+NO_PREVIEW = reason("official_backup_fails", "OpenClaw's own backup does not work here. Our snapshot does not need it.")
+HOLDS = reason("official_backup_holds", "OpenClaw's own backup would include this.")
+OMITS = reason("official_backup_omits", "OpenClaw's own backup would leave this out.")
+SKIPS = reason(
     "official_backup_skips",
     "Without saying so, it would skip at least these transcripts, logs, queues or temporary-looking files.",
     unit="files",
 )
 _WITHOUT = "Ours is enough by itself: `runbook resume {id} --openclaw-backup none`."
-NOT_MADE = note("official_archive_failed", "OpenClaw could not create or verify its own archive.", _WITHOUT)
-UNREADABLE = note("official_archive_unreadable", "OpenClaw's archive cannot be read to its end.", _WITHOUT)
+NOT_MADE = reason("official_archive_failed", "OpenClaw could not create or verify its own archive.", _WITHOUT)
+UNREADABLE = reason("official_archive_unreadable", "OpenClaw's archive cannot be read to its end.", _WITHOUT)
 
 
 class OfficialArchive(NamedTuple):
     path: str | None
     hashes: dict[str, str]
-    problem: Note | None = None
+    problem: Reason | None = None
 
 
 def describe_preview(
     preview: Future[list[str] | None], install: Install, targets: list[Target], tree: Tree
-) -> tuple[Note, ...]:
+) -> tuple[Reason, ...]:
     roots = None if isinstance(preview.exception(), RunbookError) else preview.result()
     if roots is None:
         return (NO_PREVIEW,)
@@ -49,7 +49,7 @@ def describe_preview(
 
 def official_archive(case: Case) -> OfficialArchive | None:
     """Create or take the archive that the operator asked for, have OpenClaw verify it, and read it ourselves."""
-    record = case.record
+    record = case.read()
     if not (asked := record.request.openclaw_backup):
         return None
     path = (record.backup and record.backup.official_archive) if asked == "create" else asked

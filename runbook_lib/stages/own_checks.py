@@ -3,25 +3,25 @@
 import re
 import subprocess
 
+from runbook_lib.gate.reasons import Reason, reason
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import take_inventory
-from runbook_lib.rules.notes import Note, note
 from runbook_lib.stages.canary import find_own
 
-CANARY_ABSENT = note(
+CANARY_ABSENT = reason(
     "canary_not_in_memory",
     "Your canary is in no agent's memory files, so it could not be found afterwards.",
     "Run again with a phrase that stands on one line of a note, spelt exactly.",
 )
-COMMAND_UNKNOWN = note(
+COMMAND_UNKNOWN = reason(
     "outcome_check_unusable",
     "The shell cannot parse your outcome check, or cannot find its program.",
     "Run again with a command that works from this folder.",
 )
 
 
-def unusable_checks(case: Case, *, is_reset: bool) -> list[Note]:
-    record, found = case.record, []
+def unusable_checks(case: Case, *, is_reset: bool) -> list[Reason]:
+    record, found = case.read(), []
     canary, command = record.request.canary, record.request.outcome_check
     # A repair may be what brings the phrase back.
     if is_reset and canary and not any(find_own(memory, canary) for memory in take_inventory(case.install.agents)):

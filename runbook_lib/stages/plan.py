@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from runbook_lib import snapshot
 from runbook_lib.actions import procedure_for
 from runbook_lib.actions.reset.preview import REFUSED
+from runbook_lib.gate.rules import Rule
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.digest import plan_digest
 from runbook_lib.incident.record import Plan, Target
@@ -24,18 +25,18 @@ from runbook_lib.stages.writers import gateway_outlook, overtaken
 
 def make_plan(case: Case) -> None:
     """Preview the action and record the plan. After execution has started, the plan stays as it was."""
-    case.require(3)
-    if case.record.execution:
+    case.require_past(Rule.NOT_PERMITTED)
+    if case.read().execution:
         return
     with progress_bar("Dry run"):
         plan = fresh_plan(case, with_official_preview=True)
     with case.lock:
-        if not case.record.execution:
-            case.update(plan=plan)
+        if not case.read().execution:
+            case.write(plan=plan)
 
 
 def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
-    action, openclaw, record = case.action, case.openclaw, case.record
+    action, openclaw, record = case.action, case.openclaw, case.read()
     gateway, in_the_way = gateway_outlook(case)
     with noting_migration(case), ThreadPoolExecutor(openclaw.install.dialect.commands_at_once) as pool:
         previewed = pool.submit(procedure_for(case).preview)

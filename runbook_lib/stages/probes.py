@@ -7,21 +7,21 @@ from pathlib import Path
 from typing import Literal
 
 from runbook_lib.actions.onboarding import ONBOARDING
+from runbook_lib.gate.reasons import Reason
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import AgentMemory, Canary
-from runbook_lib.openclaw.agent_work import run_task, search
 from runbook_lib.openclaw.cli import CommandTimeoutError, run_limited, time_limit
-from runbook_lib.rules.notes import Note
+from runbook_lib.openclaw.turn import run_task, search
 from runbook_lib.stages import verification_notes as why
 
-Result = tuple[Literal["passed", "failed", "not_run"], Note | None]
+Result = tuple[Literal["passed", "failed", "not_run"], Reason | None]
 PASSED: Result = ("passed", None)
 _SHELL_COULD_NOT_RUN = (126, 127)
 
 
 class Probes:
     def __init__(self, case: Case) -> None:
-        self._record, self._plan = case.record, case.plan
+        self._record, self._plan = case.read(), case.plan
         self.openclaw = case.openclaw
         self.canaries = {one.agent: one for one in self._record.canaries}
 

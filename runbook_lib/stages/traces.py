@@ -26,7 +26,7 @@ from runbook_lib.snapshot.database import SIDECARS
 @contextlib.contextmanager
 def noting_migration(case: Case) -> Iterator[None]:
     """Around a question to OpenClaw."""
-    install, known = case.install, case.record.traces.migration
+    install, known = case.install, case.read().traces.migration
     if not install.dialect.every_command_writes:
         yield
         return
@@ -82,7 +82,7 @@ class Unmigration(NamedTuple):
 
 def unmigration(case: Case, *, leave: Iterable[str]) -> Unmigration | None:
     """All of the migration, if it lies among the targets and nobody has built on it. Otherwise what it removed."""
-    traces = case.record.traces
+    traces = case.read().traces
     earlier = {path: traces.migration[path].before for path in owners(traces.migration, case.plan.paths)}
     if not earlier:
         return None
@@ -129,22 +129,22 @@ def noting_seeds(case: Case) -> Iterator[None]:
         note_written(case, [after[path] for path in (*new, *rewritten)])
         around = before.keys() & map(os.path.dirname, new.difference(owners(new, plan.paths)))
         times = {folder: (before[folder].mtime_ns, _listing(folder, without=new)) for folder in around}
-        _note(case, folder_times=times | case.record.traces.folder_times)
+        _note(case, folder_times=times | case.read().traces.folder_times)
 
 
 def note_written(case: Case, entries: Iterable[snapshot.Entry]) -> None:
-    _note(case, written=case.record.traces.written | {entry.path: entry.mtime_ns for entry in entries})
+    _note(case, written=case.read().traces.written | {entry.path: entry.mtime_ns for entry in entries})
 
 
 def still_ours(case: Case, paths: Iterable[str]) -> list[str]:
     """Those that we wrote, and that nobody has written since."""
-    written = case.record.traces.written
+    written = case.read().traces.written
     stamps = _stamps(path for path in paths if path in written)
     return [path for path, stamp in stamps.items() if stamp.is_folder or stamp.mtime_ns == written[path]]
 
 
 def seeds_outside_targets(case: Case) -> list[str]:
-    written = case.record.traces.written
+    written = case.read().traces.written
     return still_ours(case, sorted(written.keys() - owners(written, case.plan.paths).keys()))
 
 
@@ -155,7 +155,7 @@ def note_folder_times(case: Case) -> None:
 
 
 def restore_folder_times(case: Case) -> None:
-    for folder, (mtime_ns, listing) in case.record.traces.folder_times.items():
+    for folder, (mtime_ns, listing) in case.read().traces.folder_times.items():
         if _listing(folder) == listing:
             with contextlib.suppress(OSError):  # another user's folder
                 os.utime(folder, ns=(mtime_ns, mtime_ns))
@@ -163,7 +163,7 @@ def restore_folder_times(case: Case) -> None:
 
 def _note(case: Case, **changes: object) -> None:
     with case.lock:
-        case.update(traces=case.record.traces.model_copy(update=changes))
+        case.write(traces=case.read().traces.model_copy(update=changes))
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, Stamp]:

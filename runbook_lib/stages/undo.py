@@ -34,7 +34,7 @@ class Reversal(NamedTuple):
 
 
 def preview(case: Case, direction: Direction) -> Reversal:
-    ours = canary.on_disk(case.record)
+    ours = canary.on_disk(case.read())
     if _only_tidying(case):
         return Reversal(canary=ours)
     found = _reversal(case, direction, _source(case, direction))
@@ -46,7 +46,7 @@ def revert(case: Case, direction: Direction) -> Reversal:
     """Do what `preview` shows."""
     # The record is read under the lock: a kernel whose command was killed goes on for a moment.
     with sole_actor(case):
-        ours = canary.on_disk(case.record)
+        ours = canary.on_disk(case.read())
         if _only_tidying(case):
             tidy(case)
             return Reversal(canary=ours)
@@ -60,12 +60,12 @@ def revert(case: Case, direction: Direction) -> Reversal:
 
 
 def _only_tidying(case: Case) -> bool:
-    record = case.record
+    record = case.read()
     return not record.execution and record.has_loose_ends
 
 
 def _source(case: Case, direction: Direction) -> snapshot.Snapshot:
-    record = case.record
+    record = case.read()
     if not record.execution:
         raise UsageError("nothing_to_undo", "This incident has not changed the install.", "There is nothing to do.")
     if direction == "undo":
@@ -83,7 +83,7 @@ def _source(case: Case, direction: Direction) -> snapshot.Snapshot:
 
 def _scope(case: Case, source: snapshot.Snapshot) -> list[str]:
     """The targets; for a redo, also the seeds that the undo took from outside them."""
-    record = case.record
+    record = case.read()
     from_undo = any(entry.before.archive == str(source.archive) for entry in record.undos)
     seeds = [root for root in source.roots if from_undo and root in record.traces.written and not os.path.lexists(root)]
     return [*case.plan.paths, *seeds]
@@ -111,7 +111,7 @@ def _reversal(case: Case, direction: Direction, source: snapshot.Snapshot) -> Re
 
 def _changed_nothing(case: Case) -> bool:
     """The action was interrupted before its first change, so whatever differs is the user's own work."""
-    if case.execution.finished_at or any(entry.put_back or entry.taken_away for entry in case.record.undos):
+    if case.execution.finished_at or any(entry.put_back or entry.taken_away for entry in case.read().undos):
         return False
     return not procedure_for(case).has_begun()
 
@@ -145,13 +145,13 @@ def _revert(case: Case, direction: Direction, source: snapshot.Snapshot) -> Reve
         taken_away=len(reversal.take_away),
         left_alone=len(reversal.leave),
     )
-    earlier = case.record.undos
-    case.update(undos=(*earlier, entry), verification=None)
+    earlier = case.read().undos
+    case.write(undos=(*earlier, entry), verification=None)
     if not _changed_nothing(case):
         _apply(case, reversal, source)
     if direction == "undo":
         traces.restore_folder_times(case)
-    case.update(undos=(*earlier, entry.model_copy(update={"finished_at": now()})))
+    case.write(undos=(*earlier, entry.model_copy(update={"finished_at": now()})))
     tell_neighbours(case)
     return reversal
 

@@ -8,6 +8,8 @@ from functools import partial
 
 from runbook_lib.diagnosis import index_faults
 from runbook_lib.errors import GateClosed
+from runbook_lib.gate.rules import CHECKS, Rule
+from runbook_lib.gate.vocabulary import VERIFIED
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import differing_files
 from runbook_lib.incident.record import AgentMemory, Check, Verification
@@ -17,8 +19,6 @@ from runbook_lib.openclaw.index import Index, read_index
 from runbook_lib.openclaw.indexing import rebuild_index
 from runbook_lib.openclaw.search import may_settle_for_keywords
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.gate import CHECKS
-from runbook_lib.rules.vocabulary import VERIFIED
 from runbook_lib.stages import canary
 from runbook_lib.stages import verification_notes as why
 from runbook_lib.stages.aftermath import what_remains
@@ -32,14 +32,14 @@ _INSTALL = "<install>"
 @contextlib.contextmanager
 def checking(case: Case) -> Iterator["Checks"]:
     """Plant the canary, let the caller run the checks, then remove it whatever the result, and record."""
-    case.require(10)
+    case.require_past(Rule.NOT_EXECUTED)
     found = case.assess()
-    if found.state in VERIFIED or case.record.undone or not case.execution.finished_at:
+    if found.state in VERIFIED or case.read().undone or not case.execution.finished_at:
         why_not = "There is nothing left to check." if found.state in VERIFIED else found.why
         raise GateClosed(found.state, f"Stopped at {found.state}: {why_not}", found.next)
     with sole_actor(case):
         restart_service(case)
-        case.update(verification=None)
+        case.write(verification=None)
         try:
             canary.ready_for_checks(case)
             with noting_seeds(case), ThreadPoolExecutor(1) as background:
@@ -47,7 +47,7 @@ def checking(case: Case) -> Iterator["Checks"]:
                 yield checks
         finally:
             canary.remove(case)
-        case.update(verification=checks.conclude())
+        case.write(verification=checks.conclude())
 
 
 class Checks:

@@ -9,31 +9,31 @@ from pathlib import Path
 
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError
+from runbook_lib.gate.reasons import Reason, reason
 from runbook_lib.incident.assessment import OVERTAKEN
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.receipts import GatewayOutlook
 from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store, readable_records
 from runbook_lib.openclaw import gateway
-from runbook_lib.openclaw.service import active_service, start_service, stop_service
-from runbook_lib.rules.notes import Note, note
+from runbook_lib.openclaw.gateway import active_service, start_service, stop_service
 from runbook_lib.waiting import wait_until
 
 # After a kill, the dying kernel or an OpenClaw command that it started holds the lock a little longer.
 _LOCK_WAIT_SECONDS = 20
 
-IN_THE_WAY = note(
+IN_THE_WAY = reason(
     "gateway_running",
     "A gateway or another OpenClaw command is using this install. It is no managed service, so it is yours to stop.",
     "Stop it where you started it (Ctrl-C), then `runbook resume {id}`.",
 )
 
 
-def gateway_outlook(case: Case) -> tuple[GatewayOutlook, list[Note]]:
+def gateway_outlook(case: Case) -> tuple[GatewayOutlook, list[Reason]]:
     present = gateway.writers(case.install)
     if not case.action.stops_gateway:
         return "left_running" if present else "not_running", []
-    stopped_by_us = case.record.service_stopped
+    stopped_by_us = case.read().service_stopped
     # A crash may have come before the stop, or a reboot after it, so whoever runs now may still be the service.
     service = None if stopped_by_us and not present else active_service(case.openclaw, present)
     if strangers := [str(writer.pid) for writer in present if writer.pid not in (service or ())]:
@@ -41,7 +41,7 @@ def gateway_outlook(case: Case) -> tuple[GatewayOutlook, list[Note]]:
     return "stopped_and_restarted" if stopped_by_us or service is not None else "not_running", []
 
 
-def overtaken(record: Record, others: list[Record]) -> list[Note]:
+def overtaken(record: Record, others: list[Record]) -> list[Reason]:
     """Two incidents about one fault must not both reset."""
     return [
         OVERTAKEN.about(detail=other.incident)
@@ -53,15 +53,15 @@ def overtaken(record: Record, others: list[Record]) -> list[Note]:
 def tell_neighbours(case: Case) -> None:
     """After an action or its undo, so that a plan that waits for approval shows what its execution would find."""
     records = readable_records()
-    for waiting in _neighbours(case.record, records):
+    for waiting in _neighbours(case.read(), records):
         if waiting.execution or waiting.rejected:
             continue
         with contextlib.suppress(RunbookError, OSError), (store := Store(waiting.incident)).lock:
-            record = store.record
+            record = store.read()
             if (plan := record.plan) and not record.execution:
                 blockers = (*overtaken(record, records), *(one for one in plan.blockers if one.code != OVERTAKEN.code))
                 if blockers != plan.blockers:
-                    store.update(plan=plan.model_copy(update={"blockers": blockers}))
+                    store.write(plan=plan.model_copy(update={"blockers": blockers}))
 
 
 def require_no_writers(case: Case) -> None:
@@ -86,7 +86,7 @@ def _stop_service(case: Case) -> None:
         service = active_service(case.openclaw, present)
     if service is None or any(writer.pid not in service for writer in present):
         return
-    case.update(service_stopped=True)
+    case.write(service_stopped=True)
     if (refusal := stop_service(case.openclaw)) and gateway.writers(case.install):
         raise RunbookError(
             "service_not_stopped",
@@ -98,14 +98,14 @@ def _stop_service(case: Case) -> None:
 
 def restart_service(case: Case) -> None:
     with contextlib.suppress(RunbookError):  # the record keeps the debt, and verification reports it
-        if case.record.service_stopped and start_service(replace(case.openclaw, held_locks=())):
-            case.update(service_stopped=False)
+        if case.read().service_stopped and start_service(replace(case.openclaw, held_locks=())):
+            case.write(service_stopped=False)
 
 
 @contextlib.contextmanager
 def sole_actor(case: Case) -> Iterator[None]:
     """One incident at a time. The lock is on the folder above the state folder, which no reset removes."""
-    state = Path(case.record.state_folder)
+    state = Path(case.read().state_folder)
     descriptor = os.open(next(folder for folder in state.parents if folder.is_dir()), os.O_RDONLY)
     try:
         if not wait_until(lambda: _locks(descriptor), _LOCK_WAIT_SECONDS):
@@ -132,7 +132,7 @@ def _locks(descriptor: int) -> bool:
 
 
 def _unfinished_neighbour(case: Case) -> str | None:
-    record = case.record
+    record = case.read()
     others = () if record.interrupted else _neighbours(record, readable_records())
     return next((other.incident for other in others if other.interrupted and _can_be_finished(other)), None)
 

@@ -6,13 +6,13 @@ import pytest
 
 from runbook_lib.actions import procedure_for
 from runbook_lib.actions.repair_memory.merging import merged
-from runbook_lib.backups.retention import holdings, reasons_to_keep
-from runbook_lib.drill import faults
 from runbook_lib.errors import GateClosed, RunbookError
 from runbook_lib.incident import approval
+from runbook_lib.incident.retention import holdings, reasons_to_keep
 from runbook_lib.incident.store import now
 from runbook_lib.stages import canary, execute, undo
 from runbook_lib.stages.aftermath import what_remains
+from runbook_lib.training import faults
 
 
 def prunable():
@@ -97,4 +97,4 @@ def test_no_canary_is_planted_where_a_file_has_the_memory_folders_name(desk):
     (desk.workspace / "memory").rename(desk.workspace / "notes")
     (desk.workspace / "memory").write_text("A file.\n")
     canary.ready_for_checks(case)
-    assert case.record.canaries == ()
+    assert case.read().canaries == ()

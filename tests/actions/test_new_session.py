@@ -3,9 +3,9 @@ import json
 import pytest
 
 from runbook_lib.actions import procedure_for
-from runbook_lib.drill import faults
-from runbook_lib.drill.sandbox import NOTES
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
+from runbook_lib.training import faults
+from runbook_lib.training.sandbox import NOTES
 
 CHATS = {"agent:main:main": "old news", "agent:main:web": "small talk", "agent:main:cron:1": "a job"}
 

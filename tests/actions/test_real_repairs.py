@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from runbook_lib import diagnosis, snapshot
-from runbook_lib.drill import faults
-from runbook_lib.drill.conduct import approve_in_sandbox, inside, staged
-from runbook_lib.drill.sandbox import NOTES
-from runbook_lib.drill.scenarios import SCENARIOS
+from runbook_lib.gate.rules import CHECKS
 from runbook_lib.incident.case import Case
 from runbook_lib.openclaw.gateway import writers
-from runbook_lib.openclaw.versions import TESTED
-from runbook_lib.rules.gate import CHECKS
+from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.stages import backup, diagnose, execute, plan, undo, verify
+from runbook_lib.training import faults
+from runbook_lib.training.conduct import approve_in_sandbox, inside, staged
+from runbook_lib.training.sandbox import NOTES
+from runbook_lib.training.scenarios import SCENARIOS
 
 NEW, OLD = TESTED
 
@@ -69,7 +69,7 @@ def test_a_chat_starts_afresh_without_a_gateway_and_leaves_no_copy_in_memory(mak
     with verified(sandbox, replace(SCENARIOS["drifted_chat"], surroundings=nullcontext)) as case:
         assert faults.NEW_FACT in memory.read_text()
         assert not writers(case.install)
-        copy = snapshot.read_index(Path(case.record.archives[-1]))
+        copy = snapshot.read_index(Path(case.read().archives[-1]))
         (path,) = copy.entries
         assert faults.WRONG_FACT.encode() in snapshot.read_file(copy, path)
         assert not Path(path).exists()

@@ -1,7 +1,7 @@
 import pytest
 
-from runbook_lib.drill import faults
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
+from runbook_lib.training import faults
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from runbook_lib.actions import procedure_for
 from runbook_lib.actions.repair_config.settings import Setting, mending, parse_setting
 from runbook_lib.actions.repair_config.text import masked, with_value
-from runbook_lib.drill import faults
-from runbook_lib.drill.scenarios import take_snapshot
+from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.search import search_of
-from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.stages import undo, verify
+from runbook_lib.training import faults
+from runbook_lib.training.scenarios import take_snapshot
 
 
 @pytest.mark.parametrize("damage", [faults.cut_config_short, faults.delete_config, faults.swap_config])

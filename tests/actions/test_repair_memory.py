@@ -5,13 +5,13 @@ import pytest
 from runbook_lib.actions import procedure_for
 from runbook_lib.actions.repair_memory.merging import merged
 from runbook_lib.actions.repair_memory.sources import stitched
-from runbook_lib.drill import faults
-from runbook_lib.drill.sandbox import NOTES
-from runbook_lib.drill.scenarios import take_snapshot
 from runbook_lib.errors import GateClosed
 from runbook_lib.incident.inventory import differing_files
 from runbook_lib.openclaw.index import Chunk
 from runbook_lib.stages import execute, undo
+from runbook_lib.training import faults
+from runbook_lib.training.sandbox import NOTES
+from runbook_lib.training.scenarios import take_snapshot
 
 MEMORY = NOTES["main"]["MEMORY.md"]
 
@@ -28,7 +28,7 @@ def test_the_index_gives_back_exact_bytes_and_later_lines_stay(each_desk):
     assert note.read_text() == MEMORY + "- Buy twine.\n"
     assert f"+- The {faults.MEMORY_FACT}." in case.plan.diff
     assert [target.path for target in case.plan.targets] == [str(note)]
-    assert "greenhouse" not in case.receipts.model_dump_json()
+    assert "greenhouse" not in case.read_receipts().model_dump_json()
     assert not differing_files(case.execution.memory[0])
     undo.revert(case, "undo")
     assert note.read_text() == "- Buy twine.\n"

@@ -12,12 +12,12 @@ from click.testing import CliRunner
 from runbook_lib import snapshot
 from runbook_lib.actions.base import Preview
 from runbook_lib.actions.rewrite import Rewrite
-from runbook_lib.backups.retention import holdings
 from runbook_lib.cli.snapshot import app
 from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.gate.vocabulary import ACTIONS, Action, Layer
 from runbook_lib.incident.approval import approve, reject
 from runbook_lib.incident.inventory import take_inventory
-from runbook_lib.rules.vocabulary import ACTIONS, Action, Layer
+from runbook_lib.incident.retention import holdings
 from runbook_lib.stages import canary, execute, undo
 from tests.incidents import at_approval, bare_install
 

@@ -1,8 +1,8 @@
 import pytest
 
 from runbook_lib.diagnosis import diagnose
+from runbook_lib.gate.choice import choose
 from runbook_lib.openclaw.install import locate
-from runbook_lib.rules.choice import choose
 
 
 @pytest.fixture

@@ -11,13 +11,13 @@ import pytest
 
 from runbook_lib.diagnosis import diagnose, fact_failures, index_faults
 from runbook_lib.diagnosis.probe import provider_findings
-from runbook_lib.drill import faults
-from runbook_lib.drill.faults import NEW_FACT, WRONG_FACT
 from runbook_lib.openclaw.chats import sessions_of
 from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.databases import holdings
 from runbook_lib.openclaw.install import locate
 from runbook_lib.openclaw.prompt import prompt_of
+from runbook_lib.training import faults
+from runbook_lib.training.faults import NEW_FACT, WRONG_FACT
 
 HEALTHY = ([], "none", None)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from runbook_lib.diagnosis import diagnose, index_faults
-from runbook_lib.drill import faults
+from runbook_lib.gate.findings import FINDINGS
+from runbook_lib.gate.vocabulary import permitted_actions
 from runbook_lib.openclaw.records import release_of
-from runbook_lib.rules.findings import FINDINGS
-from runbook_lib.rules.vocabulary import permitted_actions
+from runbook_lib.training import faults
 
 HEALTHY = ([], "none", None)
 ANSWERS = [

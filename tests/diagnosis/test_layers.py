@@ -2,10 +2,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from runbook_lib.gate.choice import choose
+from runbook_lib.gate.findings import FINDINGS
 from runbook_lib.incident.receipts import DiagnosisReceipt, SnapshotReceipt
-from runbook_lib.rules.choice import choose
-from runbook_lib.rules.findings import FINDINGS
-from runbook_lib.views.layers import layer_picture
+from runbook_lib.report.layers import layer_picture
 
 
 def picture(codes, symptom=None):

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from runbook_lib.diagnosis import diagnose
-from runbook_lib.drill import faults
 from runbook_lib.openclaw.config import put
 from runbook_lib.openclaw.install import locate
+from runbook_lib.openclaw.releases import TESTED, dialect_of
 from runbook_lib.openclaw.search import has_only_login, lacks_key, search_of
-from runbook_lib.openclaw.versions import TESTED, dialect_of
+from runbook_lib.training import faults
 
 NEW, OLD = TESTED
 HERE, THERE = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 from runbook_lib.diagnosis import diagnose, fact_failures
-from runbook_lib.drill import faults
-from runbook_lib.drill.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
 from runbook_lib.errors import UsageError
+from runbook_lib.training import faults
+from runbook_lib.training.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
 
 
 def spoil_old_transcript(sandbox):

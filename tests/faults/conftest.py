@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.snapshot.workers import MANY_NAMES
 from tests.conftest import obtain_as_user
 from tests.faults.rig import Rig

@@ -4,7 +4,7 @@ import json
 import os
 import time
 
-from runbook_lib.rules.vocabulary import STAGES
+from runbook_lib.gate.vocabulary import STAGES
 from runbook_lib.snapshot import list_archives, verify
 
 

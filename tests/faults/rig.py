@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from runbook_lib.drill.sandbox import Sandbox
+from runbook_lib.training.sandbox import Sandbox
 
 RUNBOOK = (sys.executable, "-m", "runbook_lib")
 _ACT = """

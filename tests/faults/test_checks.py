@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from runbook_lib.drill import faults
+from runbook_lib.training import faults
 
 _INDEX_AND_SEARCH = """
 import sys

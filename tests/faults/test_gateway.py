@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from runbook_lib.openclaw.gateway import is_ready
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
 from tests.faults.kills import AIMS, resume_and_check
 
 pytestmark = pytest.mark.real

@@ -10,7 +10,7 @@ import time
 import pytest
 from filelock import FileLock
 
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
 from tests.faults.kills import AIMS, kill_resume, resume_and_check, undo_and_check
 from tools.soak import play_round
 

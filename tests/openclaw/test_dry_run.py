@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from runbook_lib.openclaw.dry_run import Home, read_dry_run
+from runbook_lib.openclaw.reset import Home, read_dry_run
 
 REMOVE, REFUSE = "[dry-run] remove ", "Refusing to remove unsafe path: "
 HOME = Home("/home/op", "~")

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from runbook_lib.actions.reset.known_failures import known_failures
-from runbook_lib.openclaw import service
+from runbook_lib.openclaw import gateway as service
 from runbook_lib.openclaw.install import locate
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
 
 GATEWAY = "[Service]\nExecStart=/usr/bin/openclaw --profile other gateway run\n"
 

@@ -6,13 +6,13 @@ import os
 import pytest
 
 from runbook_lib.errors import UsageError
-from runbook_lib.openclaw import service
+from runbook_lib.openclaw import gateway as service
 from runbook_lib.openclaw.archives import known_to_skip
 from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.install import locate, require_install
 from runbook_lib.openclaw.new_chat import hook_seconds
+from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.reset import doomed_paths
-from runbook_lib.openclaw.versions import TESTED
 from runbook_lib.paths import route
 from tests.situations.catalogue import ODD, SITUATIONS
 from tests.situations.trees import ROOT

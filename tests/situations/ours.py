@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 from runbook_lib.errors import GateClosed
+from runbook_lib.gate.vocabulary import State
 from runbook_lib.incident.approval import approve
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.request import parse_request
-from runbook_lib.rules.vocabulary import State
 from runbook_lib.stages import backup, diagnose, execute, plan, undo
 from tests.situations.official import extractable
 from tests.situations.trees import LAYER_FOR_SCOPE, UNDONE, differences, picture

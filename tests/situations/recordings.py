@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from runbook_lib.drill.toolchain import Toolchain
 from runbook_lib.openclaw.cli import OpenClaw, Output
+from runbook_lib.training.toolchain import Toolchain
 from tests.situations.catalogue import SITUATIONS
 from tests.situations.ours import take_through
 from tests.situations.trees import ROOT, picture

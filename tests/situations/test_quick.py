@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from runbook_lib.gate.rules import CHECKS
 from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.record import Check, Verification
 from runbook_lib.incident.store import now
-from runbook_lib.openclaw.versions import TESTED
-from runbook_lib.rules.gate import CHECKS
+from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.stages import canary
 from runbook_lib.stages.traces import noting_seeds
 from tests.situations.catalogue import PLAIN, SHARED, SITUATIONS, WORKSPACE, files, install
@@ -95,7 +95,7 @@ def test_the_next_step_opens_the_gate(name, step):
 def _with_every_check_passed(case):
     agents = case.execution.memory
     checks = tuple(Check(check=check, subject=agent.role, result="passed") for check in CHECKS for agent in agents)
-    case.update(verification=Verification(at=now(), through="local", agents=len(agents), checks=checks))
+    case.write(verification=Verification(at=now(), through="local", agents=len(agents), checks=checks))
     return case.assess()
 
 

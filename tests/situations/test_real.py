@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from runbook_lib.openclaw.versions import TESTED
+from runbook_lib.openclaw.releases import TESTED
 from tests.situations.catalogue import SITUATIONS
 from tests.situations.recordings import load, record
 from tests.situations.world import bound_by_permissions, entered

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from runbook_lib.drill.toolchain import OFFLINE, cache_folder
+from runbook_lib.training.toolchain import OFFLINE, cache_folder
 from tests.situations.trees import ROOT, Situation
 
 _PR_CAPBSET_DROP, _CAPABILITY_V3 = 24, 0x20080522

@@ -8,24 +8,23 @@ from itertools import islice
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview, blocked
-from runbook_lib.actions.history import Version, distinct
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.onboarding import onboarding
 from runbook_lib.actions.repair_config import notes
 from runbook_lib.actions.repair_config.settings import Files, applied, implied_by, mending, parse_setting
 from runbook_lib.actions.repair_config.text import masked
 from runbook_lib.actions.rewrite import Rewrite, diff_of
+from runbook_lib.actions.versions import Version, distinct
 from runbook_lib.files import bytes_in, is_readable
+from runbook_lib.gate.reasons import Reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.record import AgentMemory
-from runbook_lib.openclaw.config import BOOKKEEPING, MAX_CONFIG_BYTES, copies_of
+from runbook_lib.openclaw.config import BOOKKEEPING, MAX_CONFIG_BYTES, copies_of, objections
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
-from runbook_lib.openclaw.schema import objections
 from runbook_lib.openclaw.search import search_of
 from runbook_lib.openclaw.trial import install_with, verdict_on
-from runbook_lib.rules.notes import Note
-from runbook_lib.rules.vocabulary import Layer
 
 Candidate = tuple[str, Files]  # where it comes from, and the files that change
 
@@ -57,7 +56,7 @@ class RepairConfig(Rewrite):
     def expected_memory(self) -> tuple[AgentMemory, ...]:
         return take_inventory((self._intended() or self.case.install).agents)
 
-    def unmet_effects(self) -> list[Note]:
+    def unmet_effects(self) -> list[Reason]:
         intended = self._intended()
         if not intended:
             return [notes.NOT_IN_FORCE] if self.untouched() else []

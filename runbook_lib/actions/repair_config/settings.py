@@ -10,10 +10,10 @@ import pyjson5
 
 from runbook_lib.actions.repair_config.text import descend, with_value
 from runbook_lib.files import bytes_in
+from runbook_lib.gate.reasons import Finding
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import dig, read_config, strings_in
 from runbook_lib.openclaw.install import Install
-from runbook_lib.rules.notes import Finding
 
 Files = dict[Path, bytes]
 

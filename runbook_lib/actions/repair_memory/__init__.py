@@ -6,22 +6,22 @@ from functools import cached_property
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview, blocked
-from runbook_lib.actions.history import Version, distinct
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.actions.repair_memory import notes
 from runbook_lib.actions.repair_memory.merging import merged, statements
 from runbook_lib.actions.repair_memory.selection import Wanted, name_in, once_there, stays_inside
 from runbook_lib.actions.repair_memory.sources import INDEX_TEXT, Indexes, committed, indexed
 from runbook_lib.actions.rewrite import Rewrite, diff_of
+from runbook_lib.actions.versions import Version, distinct
 from runbook_lib.files import bytes_in, is_readable
+from runbook_lib.gate.phrase import Phrase
+from runbook_lib.gate.reasons import Reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.inventory import fingerprint
 from runbook_lib.incident.record import AgentMemory
 from runbook_lib.incident.request import Request
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, memory_files, template_lines
-from runbook_lib.rules.notes import Note
-from runbook_lib.rules.phrase import Phrase
-from runbook_lib.rules.vocabulary import Layer
 
 _WHOLE_WORKSPACE = ("workspace_vanished", "workspace_reseeded")
 _MAX_OWN_FILE = 16 * 2**20
@@ -61,7 +61,7 @@ class RepairMemory(Rewrite):
             memories.append(memory.model_copy(update={"files": files}))
         return tuple(memories)
 
-    def unmet_effects(self) -> list[Note]:
+    def unmet_effects(self) -> list[Reason]:
         return [notes.NOT_REPAIRED.about(detail=path) for path in self.untouched()]
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from runbook_lib.actions.history import Archives
+from runbook_lib.actions.versions import Archives
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.memory import NOTES_FOLDER, is_canary
 from runbook_lib.paths import within

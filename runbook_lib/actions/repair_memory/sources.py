@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runbook_lib import snapshot
-from runbook_lib.actions.history import Archives, Version, unpacked_database
+from runbook_lib.actions.versions import Archives, Version, unpacked_database
 from runbook_lib.git import ask_git
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.index import Chunk, Index, read_index

@@ -7,23 +7,23 @@ from runbook_lib import snapshot
 from runbook_lib.actions.base import Preview, Procedure
 from runbook_lib.actions.reset.late_writes import LateWrites
 from runbook_lib.actions.reset.preview import preview_reset
+from runbook_lib.gate.reasons import reason
 from runbook_lib.incident.record import AgentMemory
 from runbook_lib.openclaw.reset import is_marker, run_reset
 from runbook_lib.paths import anchor, owners
 from runbook_lib.progress import progress_bar
-from runbook_lib.rules.notes import note
 from runbook_lib.snapshot.database import SIDECARS
 
 _UNDO = "See what `runbook undo {id}` would put back."
-RESET_FAILED = note("reset_failed", "OpenClaw reported an error while it reset.", _UNDO)
-NOT_REMOVED = note("planned_not_removed", "Files that the plan removes are still there.", _UNDO, unit="files")
-UNPLANNED = note(
+RESET_FAILED = reason("reset_failed", "OpenClaw reported an error while it reset.", _UNDO)
+NOT_REMOVED = reason("planned_not_removed", "Files that the plan removes are still there.", _UNDO, unit="files")
+UNPLANNED = reason(
     "removed_not_planned",
     "Files outside the plan disappeared during the reset.",
     "Look for them in this incident's snapshots: `runbook snapshot list`.",
     unit="files",
 )
-NOT_RESTORED = note(
+NOT_RESTORED = reason(
     "restore_conflict",
     "Other files stood where kept ones belong, and were not overwritten.",
     _UNDO,

@@ -4,39 +4,39 @@ import os
 from pathlib import Path
 
 from runbook_lib.actions.base import Preview
+from runbook_lib.gate.reasons import Reason, reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.openclaw.chats import sessions_of
 from runbook_lib.openclaw.config import copies_of
 from runbook_lib.openclaw.databases import holdings
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.reset import is_marker
 from runbook_lib.paths import owners
-from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.vocabulary import Layer
 
-CHATS_GO = note("chats_lost", "The chat history goes.", unit="chats")
-KEYS_GO = note("stored_keys_lost", "API keys stored in this database go, and must be entered again.", unit="keys")
-UNREADABLE_GOES = note("unreadable_database_lost", "This damaged database goes, with any chats or keys in it.")
+CHATS_GO = reason("chats_lost", "The chat history goes.", unit="chats")
+KEYS_GO = reason("stored_keys_lost", "API keys stored in this database go, and must be entered again.", unit="keys")
+UNREADABLE_GOES = reason("unreadable_database_lost", "This damaged database goes, with any chats or keys in it.")
 _LAYER_GOES = {
-    Layer.STATE: note(
+    Layer.STATE: reason(
         "state_lost", "The rest of the state goes: scheduled jobs, paired devices, plugins, media, logs."
     ),
-    Layer.CONFIG: note("config_lost", "The config goes, with its gateway token and any keys written in it."),
-    Layer.CREDENTIALS: note("credentials_lost", "The credentials go, so channels must be linked again."),
-    Layer.WORKSPACE: note("memory_lost", "This workspace goes, and the agent's durable memory with it."),
+    Layer.CONFIG: reason("config_lost", "The config goes, with its gateway token and any keys written in it."),
+    Layer.CREDENTIALS: reason("credentials_lost", "The credentials go, so channels must be linked again."),
+    Layer.WORKSPACE: reason("memory_lost", "This workspace goes, and the agent's durable memory with it."),
 }
-CHATS_STAY = note(
+CHATS_STAY = reason(
     "chats_survive",
     "This OpenClaw keeps chats in a database that this scope does not touch. They are not reset.",
     "To clear a chat, use `runbook run --symptom drifted`.",
     unit="chats",
 )
-KEYS_STAY = note("stored_keys_survive", "API keys stored in this database stay.", unit="keys")
-COPIES_STAY = note("config_copies_survive", "Earlier copies of the config stay, with any keys in them.", unit="files")
-BEHIND_LINK = note("link_target_survives", "Only a link is removed. What it points at stays as it is.")
-AGENT_FOLDER_STAYS = note("agent_folder_survives", "This agent's folder lies outside the state folder, and stays.")
+KEYS_STAY = reason("stored_keys_survive", "API keys stored in this database stay.", unit="keys")
+COPIES_STAY = reason("config_copies_survive", "Earlier copies of the config stay, with any keys in them.", unit="files")
+BEHIND_LINK = reason("link_target_survives", "Only a link is removed. What it points at stays as it is.")
+AGENT_FOLDER_STAYS = reason("agent_folder_survives", "This agent's folder lies outside the state folder, and stays.")
 
 
-def losses(install: Install, plan: Preview) -> list[Note]:
+def losses(install: Install, plan: Preview) -> list[Reason]:
     gone = [t for t in plan.targets if not t.restored and os.path.exists(t.path) and not is_marker(t.role)]
     found = [_LAYER_GOES[target.layer].about(target.role) for target in gone if target.layer in _LAYER_GOES]
     for agent in install.agents:
@@ -51,7 +51,7 @@ def losses(install: Install, plan: Preview) -> list[Note]:
     return found
 
 
-def survivors(install: Install, plan: Preview, scope: str) -> list[Note]:
+def survivors(install: Install, plan: Preview, scope: str) -> list[Reason]:
     links = [t for t in plan.targets if t.effect == "unlink" and not _is_deleted(Path(t.path), plan)]
     found = [BEHIND_LINK.about(target.role, os.path.realpath(target.path)) for target in links]
     if copies := [copy for copy in copies_of(install.config.path) if not _goes(copy, plan)]:

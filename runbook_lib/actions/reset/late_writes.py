@@ -12,13 +12,13 @@ from pathlib import Path
 
 from runbook_lib import snapshot
 from runbook_lib.files import own_like, write_atomically
+from runbook_lib.gate.reasons import reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import fingerprint
 from runbook_lib.paths import owners
-from runbook_lib.rules.notes import note
-from runbook_lib.rules.vocabulary import Layer
 
-NOT_BACK = note(
+NOT_BACK = reason(
     "written_during_reset",
     "Another program wrote files after the last snapshot, and they are not back in their place.",
     "Copy what could be saved from `incidents/{id}/staged/late/` in RUNBOOK_HOME.",

@@ -9,57 +9,58 @@ from runbook_lib.actions.onboarding import onboarding
 from runbook_lib.actions.reset.consequences import losses, survivors
 from runbook_lib.actions.reset.known_failures import known_failures
 from runbook_lib.actions.reset.reach import overreach
+from runbook_lib.gate.reasons import Reason, reason
+from runbook_lib.gate.vocabulary import KEEPABLE, Layer
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Target
-from runbook_lib.openclaw.dry_run import DryRun
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
-from runbook_lib.openclaw.reset import Doomed, config_layer, doomed_paths, is_marker, run_dry_run
+from runbook_lib.openclaw.reset import Doomed, DryRun, config_layer, doomed_paths, is_marker, run_dry_run
 from runbook_lib.paths import anchor, owners, route
-from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.vocabulary import KEEPABLE, Layer
 
-REFUSED = note(
+REFUSED = reason(
     "target_refused",
     "OpenClaw refuses to remove this target as unsafe, and would go on to remove the others.",
     "A refusal is final. Use a repair, or give the agent a workspace folder of its own first.",
 )
-DRY_RUN_FAILED = note("dry_run_failed", "OpenClaw's dry run failed.", "Read what it said, and choose a repair.")
-NOT_UNDERSTOOD = note(
+DRY_RUN_FAILED = reason("dry_run_failed", "OpenClaw's dry run failed.", "Read what it said, and choose a repair.")
+NOT_UNDERSTOOD = reason(
     "dry_run_not_understood",
     "The dry run printed lines that the runbook does not know, so it cannot tell what would be deleted.",
     "Use a repair, or a runbook release that knows this OpenClaw.",
     unit="lines",
 )
-NOT_LISTED = note(
+NOT_LISTED = reason(
     "dry_run_disagrees",
     "The dry run does not list this target, so OpenClaw has other files in mind than we have.",
     "Compare `openclaw config file` with --profile and your OPENCLAW_* variables.",
 )
-UNEXPECTED = note(
+UNEXPECTED = reason(
     "unexpected_target",
     "The dry run lists something that does not belong to this scope.",
     "Use a repair, or a narrower scope.",
 )
-NOTHING_TO_GAIN = note(
+NOTHING_TO_GAIN = reason(
     "nothing_would_change",
     "Everything that this reset removes is absent or would be put back, so it cannot fix anything.",
     "Use the layer's repair, or name fewer layers with --keep.",
 )
-HOLDS_STATE = note(
+HOLDS_STATE = reason(
     "workspace_holds_state",
     "The state folder is this workspace, or lies in it. Putting the workspace back would bring the old state back too.",
     "Use `runbook run --layer state --action repair_database`, or give the agent a workspace folder of its own.",
 )
-ONLY_A_LINK = note(
+ONLY_A_LINK = reason(
     "only_removes_a_link",
     "OpenClaw would only remove a link to the failed layer; the files behind it would stay as they are.",
     "Run again with only --layer: its repair works through the link. Or name the real path in OPENCLAW_STATE_DIR,"
     " OPENCLAW_CONFIG_PATH or OPENCLAW_OAUTH_DIR, and open a new incident.",
 )
-UNLISTED = note("unlisted_target", "The dry run does not list this, but the real run deletes it. It is covered.")
-STOPS_SERVICE = note("stops_service", "OpenClaw stops its gateway service, if there is one, before it deletes.")
-IGNORE_ONBOARDING = note("onboarding_not_needed", "OpenClaw will suggest onboarding. Ignore that: the config is kept.")
+UNLISTED = reason("unlisted_target", "The dry run does not list this, but the real run deletes it. It is covered.")
+STOPS_SERVICE = reason("stops_service", "OpenClaw stops its gateway service, if there is one, before it deletes.")
+IGNORE_ONBOARDING = reason(
+    "onboarding_not_needed", "OpenClaw will suggest onboarding. Ignore that: the config is kept."
+)
 
 
 def preview_reset(case: Case) -> Preview:
@@ -137,7 +138,7 @@ def _paths_of(install: Install, layer: Layer) -> list[Path]:
     return config_layer(install) if layer is Layer.CONFIG else [install.credentials]
 
 
-def _futility(install: Install, plan: Preview, failed: Layer | None) -> list[Note]:
+def _futility(install: Install, plan: Preview, failed: Layer | None) -> list[Reason]:
     targets = plan.targets
     for agent in install.agents if targets[0].restored and targets[0].layer is Layer.STATE else ():
         if install.state.resolve().is_relative_to(agent.workspace.resolve()):

@@ -6,17 +6,19 @@ import stat
 from pathlib import Path
 
 from runbook_lib.files import children
+from runbook_lib.gate.reasons import Reason, reason
+from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.install import STATE_NAMES, Install
 from runbook_lib.openclaw.neighbours import neighbours_of
 from runbook_lib.paths import within
-from runbook_lib.rules.notes import Note, note
-from runbook_lib.rules.vocabulary import Layer
 
 _OWN_FOLDER = "Use a repair, or move the agent's files to a folder of their own and point the config or variable there."
-HOME = note("deletes_a_home", "The reset would delete a home folder.", _OWN_FOLDER)
-SHARED = note("deletes_a_shared_folder", "The reset would delete a folder that is not the agent's alone.", _OWN_FOLDER)
-OTHER_INSTALL = note(
+HOME = reason("deletes_a_home", "The reset would delete a home folder.", _OWN_FOLDER)
+SHARED = reason(
+    "deletes_a_shared_folder", "The reset would delete a folder that is not the agent's alone.", _OWN_FOLDER
+)
+OTHER_INSTALL = reason(
     "deletes_another_install",
     "The reset would delete files of another OpenClaw install.",
     "Choose the install that you mean with --profile, give each a workspace and config of its own, or use a repair.",
@@ -40,7 +42,7 @@ _SIGNS_OF_A_PROJECT = (
 )  # fmt: skip
 
 
-def overreach(install: Install, targets: list[Target]) -> list[Note]:
+def overreach(install: Install, targets: list[Target]) -> list[Reason]:
     account = [entry.pw_dir for entry in pwd.getpwall() if entry.pw_uid == os.getuid()]
     homes = {os.path.realpath(home) for home in (install.home, install.selector.get("HOME", install.home), *account)}
     others = neighbours_of(install)

@@ -1,1 +1,0 @@
-"""Snapshots outside an incident: rehearsing a restore, and deciding which ones may go."""

@@ -1,0 +1,51 @@
+"""A note says why: a stable code, fixed words, and the next step. Findings are notes about a layer."""
+
+from collections.abc import Collection
+from typing import Literal, LiteralString, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from runbook_lib.gate.vocabulary import Layer
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class ReasonReceipt(Model):
+    """The shareable part of a note."""
+
+    code: str
+    text: str
+    next: str = ""  # `{id}` stands for the incident
+    subject: str = ""  # a role such as `<workspace 2>`, never a path or a name
+    amount: int | None = None
+    unit: str = ""  # of the amount: `files`, `bytes`, `chats`
+
+
+class Reason(ReasonReceipt):
+    detail: str = ""  # private: paths, names and tool output
+
+    def about(self, subject: str = "", detail: object = "", *, amount: int | None = None) -> Self:
+        return self.model_copy(update={"subject": subject, "detail": str(detail), "amount": amount})
+
+    def listing(self, items: Collection[str], subject: str = "") -> Self:
+        """How many there are may be shared; which they are is private."""
+        return self.about(subject, "\n".join(items), amount=len(items))
+
+
+def reason(code: LiteralString, text: LiteralString, next: LiteralString = "", *, unit: LiteralString = "") -> Reason:
+    """Declare a note. Its words are literals, so that nothing private can get into them."""
+    return Reason.model_construct(code=code, text=text, next=next, unit=unit)
+
+
+class FindingReceipt(ReasonReceipt):
+    layer: Layer
+    severity: Literal["fault", "notice"]
+    certain: bool  # otherwise a suspicion
+    action: str | None  # the narrowest one that can fix it, if any does
+
+
+class Finding(FindingReceipt, Reason):
+    agent: str | None = None  # private, like `paths`
+    paths: tuple[str, ...] = ()

@@ -1,0 +1,139 @@
+"""Finds report folders, and turns each into one row. A folder that cannot be trusted is named and left out."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.gate.choice import first_failing
+from runbook_lib.gate.vocabulary import RESOLVED
+from runbook_lib.incident.publish import FILE_MODELS, read_published
+from runbook_lib.report.postmortem.check import Replay, replay
+from runbook_lib.report.postmortem.course import files_removed, fully_undone, seconds_to_verified
+from runbook_lib.report.postmortem.timeline import seconds_waiting, spans_of
+from runbook_lib.text import printable
+
+UNKNOWN = "unknown"
+
+
+class Row(NamedTuple):
+    """One incident: the columns of the table and of the CSV file."""
+
+    incident: str
+    install: str
+    drill: bool
+    opened_at: datetime
+    stated_at: datetime
+    version: str
+    layer: str
+    basis: str
+    finding: str
+    action: str
+    state: str
+    gate_rule: int
+    reason: str
+    resolved: bool
+    executed: bool
+    undone: bool  # to the end
+    seconds_to_verified: float | None
+    seconds_waiting: float
+    files_removed: int | None
+    last_rehearsal: datetime | None
+    folder: str
+
+
+class LeftOut(NamedTuple):
+    folder: str
+    problem: str  # `damaged`, `does_not_follow`, `duplicate` or `unreadable`
+    why: str
+
+
+def gather(roots: Sequence[Path]) -> tuple[list[Row], list[LeftOut]]:
+    """Of several copies of an incident, the one stated last counts."""
+    if absent := [str(root) for root in roots if not root.is_dir()]:
+        raise UsageError("no_such_folder", "There is no such folder.", "Name folders of reports.", detail=absent[0])
+    rows: dict[tuple[str, str], Row] = {}
+    left_out: list[LeftOut] = []
+    for path, name in _report_folders(roots, left_out):
+        row = _read(path, name)
+        if isinstance(row, LeftOut):
+            left_out.append(row)
+            continue
+        if other := rows.get((row.incident, row.install)):
+            row, older = (row, other) if row.stated_at > other.stated_at else (other, row)
+            left_out.append(LeftOut(older.folder, "duplicate", "A copy that is at least as new was counted."))
+        rows[row.incident, row.install] = row
+    return sorted(rows.values(), key=lambda row: (row.opened_at, row.incident)), left_out
+
+
+def _labels(roots: Sequence[Path]) -> dict[str, str]:
+    """For each root, as few of its last names as tell it from the others. The path above that is private."""
+    home, tops = Path.home(), [Path(os.path.abspath(root)) for root in roots]
+    names = {str(top): ("~", *top.relative_to(home).parts) if top.is_relative_to(home) else top.parts for top in tops}
+    endings = Counter(parts[start:] for parts in names.values() for start in range(len(parts)))
+    return {
+        top: os.path.join(*next((parts[-n:] for n in range(1, len(parts)) if endings[parts[-n:]] == 1), parts))
+        for top, parts in names.items()
+    }
+
+
+def _report_folders(roots: Sequence[Path], left_out: list[LeftOut]) -> Iterator[tuple[str, str]]:
+    """Each folder once, with a name that may be shared."""
+    seen = set()
+    for top, label in _labels(roots).items():
+        errors: list[OSError] = []
+        for path, folders, files in os.walk(top, onerror=errors.append, followlinks=True):
+            status = os.stat(path)
+            if (identity := (status.st_dev, status.st_ino)) in seen:
+                folders.clear()
+                continue
+            seen.add(identity)
+            folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
+            if not FILE_MODELS.keys().isdisjoint(files) or (os.path.basename(path).startswith("inc-") and not folders):
+                yield path, printable(path.replace(top, label, 1))
+        names = (printable(error.filename.replace(top, label, 1)) for error in errors)
+        left_out += [LeftOut(name, "unreadable", "The folder cannot be listed.") for name in names]
+
+
+def _read(path: str, name: str) -> Row | LeftOut:
+    try:
+        replayed = replay(read_published(path))
+        if replayed.flaws:
+            return LeftOut(name, "does_not_follow", " ".join(flaw.text for flaw in replayed.flaws[:2]))
+        return _row(replayed, name)
+    except RunbookError as error:
+        return LeftOut(name, "damaged", error.message)
+    except OverflowError:
+        return LeftOut(name, "damaged", "A time is out of range.")
+
+
+def _row(replayed: Replay, folder: str) -> Row:
+    receipts, found = replayed.receipts, replayed.found
+    diagnosis = receipts.diagnosis
+    fault = first_failing([f for f in diagnosis.findings if f.layer is diagnosis.layer]) if diagnosis else None
+    return Row(
+        incident=receipts.incident,
+        install=receipts.install,
+        drill=receipts.drill,
+        opened_at=receipts.opened_at.astimezone(UTC),
+        stated_at=receipts.stated_at.astimezone(UTC),
+        version=diagnosis.version if diagnosis else UNKNOWN,
+        layer=str(found.evidence.layer or UNKNOWN),
+        basis=diagnosis.basis if diagnosis else UNKNOWN,
+        finding=fault.code if fault else "",
+        action=found.evidence.action or "none",
+        state=found.state.value,
+        gate_rule=found.verdict.rule,
+        reason=found.reasons[0],
+        resolved=found.state in RESOLVED,
+        executed=found.evidence.executed,
+        undone=fully_undone(receipts),
+        seconds_to_verified=seconds_to_verified(receipts, found),
+        seconds_waiting=seconds_waiting(spans_of(receipts)),
+        files_removed=files_removed(receipts),
+        last_rehearsal=receipts.last_rehearsal and receipts.last_rehearsal.astimezone(UTC),
+        folder=folder,
+    )

@@ -1,0 +1,176 @@
+"""The review as a document. Drills get sections of their own, so that they never flatter the real figures."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from runbook_lib.gate.vocabulary import State
+from runbook_lib.report.markup import Verbatim
+from runbook_lib.report.postmortem import document as doc
+from runbook_lib.report.postmortem.document import Block, Cell, Figure, Mark, Paragraph, Section
+from runbook_lib.report.postmortem.suggestions import STALE_REHEARSAL
+from runbook_lib.report.review.gather import LeftOut
+from runbook_lib.report.review.trends import Trends
+from runbook_lib.report.words import Tone, count, duration, tone_of
+from runbook_lib.text import moment
+
+MOST_ROWS = 15
+MOST_BARS = 12
+
+
+def review_document(shown: Trends, drills: Trends, left_out: Sequence[LeftOut], now: datetime) -> doc.Document:
+    """`shown` is either the real incidents, or `drills` itself."""
+    real = shown is not drills
+    noun = "real incident" if real else "drill"
+    cautions = []
+    if not real:
+        cautions.append("All of these are drills: throwaway installs whose model was scripted.")
+    if left_out:
+        cautions.append(f"{count(len(left_out), 'folder')} could not be counted. The page lists each at its end.")
+    sections = list(_sections(shown, rehearsals=real)) if shown.incidents else []
+    if real and drills.incidents:
+        about = Paragraph("Drills run on throwaway installs with a scripted model. No figure above includes them.")
+        sections.append(Section("Drills", [about, _figures(drills), doc.Charts(_breakdowns(drills)[::2])]))
+    if left_out:
+        rows = [(Verbatim(item.folder), Mark(item.problem.replace("_", " "), "warn"), item.why) for item in left_out]
+        sections.append(Section("Folders left out", [doc.Table(("Folder", "Problem", "Why"), rows)]))
+    months = list(shown.by_month)
+    period = [" to ".join(dict.fromkeys((months[0], months[-1])))] if months else []
+    apart = [f"{count(drills.incidents, 'drill')} shown apart"] if real and drills.incidents else []
+    return doc.Document(
+        kind="Review",
+        title=f"{count(shown.incidents, noun)} on {count(shown.installs, 'install')}" if months else "No incidents",
+        state=None,
+        byline=" · ".join([*period, *apart]),
+        cautions=cautions,
+        opening=[_answers(shown, rehearsals=real), _figures(shown)] if months else [],
+        sections=sections,
+        footer=f"Written on {moment(now)}, from receipts that were each replayed through the gate. "
+        "`review.csv` has a row for every incident. Installs appear as ids that say nothing of where they are.",
+    )
+
+
+def _answers(trends: Trends, *, rehearsals: bool) -> doc.Answers:
+    unverified = len(trends.left_unverified)
+    repeats = len(trends.repeat_offenders)
+    stale = sum(map(_is_stale, trends.rehearsals))
+    layer, times = next(iter(trends.by_layer.items()))
+    answers = [
+        doc.Answer("Commonest layer", Mark(layer, "plain"), f"{times:,} of {trends.incidents:,}."),
+        doc.Answer(
+            "Left unverified",
+            _alarm(unverified, "bad"),
+            "An action ran, and recovery is not proven." if unverified else "",
+        ),
+        doc.Answer(
+            "Repeat offenders", _alarm(repeats, "warn"), "A layer failed again after it was mended." if repeats else ""
+        ),
+    ]
+    if rehearsals:
+        words = f"Installs with no restore rehearsal on record in the last {STALE_REHEARSAL.days} days."
+        answers.append(doc.Answer("Not rehearsed", _alarm(stale, "warn"), words if stale else ""))
+    return doc.Answers(answers)
+
+
+def _alarm(amount: int, tone: Tone) -> Mark:
+    return Mark(f"{amount:,}", tone) if amount else Mark("None", "good")
+
+
+def _figures(trends: Trends) -> doc.Figures:
+    median = trends.median_seconds_to_verified
+    return doc.Figures(
+        [
+            Figure(f"{trends.verified:,} of {trends.incidents:,}", "ended verified"),
+            *([] if median is None else [Figure(duration(median), "median time to verified")]),
+            Figure(f"{trends.resets_avoided:,}", "resets avoided: a repair was enough, or nothing was broken"),
+            Figure(f"{trends.resets_refused:,}", "resets refused as too wide, or blocked"),
+            Figure(f"{trends.resets_run:,}", "resets run"),
+            *([Figure(f"{trends.undone:,}", "undone afterwards")] if trends.undone else []),
+        ]
+    )
+
+
+def _sections(trends: Trends, *, rehearsals: bool) -> Iterator[Section]:
+    months = dict(list(trends.by_month.items())[-MOST_BARS:])
+    title = "By month" if len(months) == len(trends.by_month) else f"By month, the last {MOST_BARS}"
+    over_time = [doc.Charts([_chart(title, months)])] if len(months) > 1 else []
+    charts = _breakdowns(trends)
+    yield Section("Incidents", [doc.Charts(charts[:2]), doc.Charts(charts[2:]), *over_time])
+
+    unverified = [
+        (Verbatim(r["incident"]), Verbatim(r["install"]), f"`{r['action']}`", f"`{r['reason']}`")
+        for r in trends.left_unverified
+    ]
+    about = "An action began, and was neither verified nor undone. `runbook status ID` gives the next step."
+    yield Section("Left unverified", _listing(about, ("Incident", "Install", "Action", "Why"), unverified))
+
+    gates = [
+        (Mark(r["state"], tone_of(State(r["state"]))), f"`{r['reason']}`", str(r["gate_rule"]), f"{r['incidents']:,}")
+        for r in trends.gates_closed
+    ]
+    about = "Incidents that stand before any action, by the rule of the gate that holds them."
+    yield Section("Where gates closed", _listing(about, ("State", "Reason", "Rule", "Incidents"), gates, (2, 3)))
+
+    columns = ("median_seconds", "median_seconds_without_waits", "longest_seconds")
+    times = [
+        (f"`{r['action']}`", f"{r['incidents']:,}", *(duration(r[c]) for c in columns)) for r in trends.time_to_verified
+    ]
+    header = ("Action", "Verified", "Median", "Median without waits", "Longest")
+    about = "From the opening of the incident to its last check."
+    yield Section("Time to verified", _listing(about, header, times, (1, 2, 3, 4)))
+
+    repeats = [
+        (
+            Verbatim(r["install"]),
+            r["layer"],
+            f"{r['last_opened_at']:%Y-%m-%d}",
+            f"{r['failures']:,}",
+            f"{r['incidents']:,}",
+        )
+        for r in trends.repeat_offenders
+    ]
+    about = "The same layer of the same install failed again after it was mended. Tries at one fault count once."
+    yield Section(
+        "Repeat offenders", _listing(about, ("Install", "Layer", "Latest", "Failures", "Incidents"), repeats, (3, 4))
+    )
+
+    if rehearsals:
+        ages = [(Verbatim(r["install"]), _age(r), f"{r['as_of']:%Y-%m-%d}") for r in trends.rehearsals]
+        about = "As each install's latest incident recorded it. A rehearsal since then is not known here."
+        yield Section("Restore rehearsals", _listing(about, ("Install", "Last rehearsal", "Known as of"), ages))
+
+
+def _is_stale(rehearsal: Mapping[str, int | None]) -> bool:
+    return rehearsal["age_days"] is None or rehearsal["age_days"] > STALE_REHEARSAL.days
+
+
+def _age(rehearsal: Mapping[str, int | None]) -> Mark:
+    days = rehearsal["age_days"]
+    words = "none on record" if days is None else f"{count(days, 'day')} ago"
+    return Mark(words, "warn" if _is_stale(rehearsal) else "good")
+
+
+def _breakdowns(trends: Trends) -> list[doc.Chart]:
+    states = _chart("By state", trends.by_state)
+    versions = list(trends.by_version.items())
+    rest = {"others": sum(amount for _, amount in versions[MOST_BARS:])} if versions[MOST_BARS:] else {}
+    return [
+        _chart("By layer", trends.by_layer),
+        _chart("By action, run or proposed", trends.by_action),
+        states._replace(bars=[bar._replace(tone=tone_of(State(bar.label))) for bar in states.bars]),
+        _chart("By OpenClaw version", dict(versions[:MOST_BARS]) | rest),
+    ]
+
+
+def _chart(title: str, counts: Mapping[str, int]) -> doc.Chart:
+    most = max(counts.values())
+    return doc.Chart(title, [doc.Bar(label, f"{amount:,}", amount / most) for label, amount in counts.items()])
+
+
+def _listing(
+    about: str, header: Sequence[str], rows: Sequence[Sequence[Cell]], numeric: Sequence[int] = ()
+) -> list[Block]:
+    if not rows:
+        return [Paragraph("None.", quiet=True)]
+    more = len(rows) - MOST_ROWS
+    rest = [Paragraph(f"And {more:,} more: `runbook review --json` lists them all.", quiet=True)] if more > 0 else []
+    return [Paragraph(about, quiet=True), doc.Table(header, rows[:MOST_ROWS], numeric), *rest]

@@ -1,0 +1,203 @@
+"""What the post-mortem says, in every state."""
+
+import html
+import json
+import re
+from datetime import timedelta
+
+import pytest
+
+from runbook_lib.actions.reset.consequences import _LAYER_GOES
+from runbook_lib.gate.reasons import ReasonReceipt
+from runbook_lib.gate.vocabulary import Layer, State
+from runbook_lib.incident.assessment import assess
+from runbook_lib.report.postmortem import write_and_show, write_postmortem
+from runbook_lib.report.postmortem.account import account_of
+from runbook_lib.report.postmortem.render import as_html, as_markdown
+from runbook_lib.report.postmortem.timeline import chart_of, seconds_waiting, seconds_working, spans_of
+from runbook_lib.report.words import duration, sentences
+from tests.receipts import NOW, OPENED, changed, every_kind, receipts_in, stored, undone
+
+KINDS = every_kind()
+LOST_MEMORY = _LAYER_GOES[Layer.WORKSPACE]
+
+
+def answers(receipts):
+    return [answer.short.word for answer in account_of(receipts, NOW, {}).opening[0].items]
+
+
+def section(receipts, title):
+    markdown = as_markdown(account_of(receipts, NOW, {}))
+    return markdown.split(f"\n## {title}\n")[1].split("\n## ")[0]
+
+
+@pytest.mark.parametrize("state", State)
+def test_the_builder_reaches_each_state(state):
+    assert assess(receipts_in(state), NOW).state is state
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_incident_gets_both_files_and_nothing_private(kind, tmp_path):
+    store = stored(KINDS[kind], tmp_path)
+    page = write_postmortem(store)
+    state = json.loads(page.with_name("incident.json").read_text())["state"]
+    texts = [page.read_text(), page.with_suffix(".md").read_text()]
+    assert all(state in text and "Was anything lost?" in text and "{id}" not in text for text in texts)
+    glance = write_and_show(store)
+    for text in (*(path.read_text() for path in page.parent.iterdir()), repr(glance), glance._repr_html_()):
+        assert "private-marker" not in text and str(tmp_path) not in text
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_twin_has_every_word_of_the_page(kind):
+    document = account_of(KINDS[kind], NOW, {})
+    page = html.unescape(re.sub(r"<[^>]+>", " ", as_html(document).split("<main>")[1]))
+    assert set(re.findall(r"\w+", page)) <= set(re.findall(r"\w+", as_markdown(document)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    {
+        "verified_reset": ["The state layer", "A reset", "Yes", "Only as planned", "Nothing urgent"],
+        "verified_repair": ["The index layer", "A repair", "Yes", "Not by the action", "Nothing urgent"],
+        "no_incident": ["Nothing", "No action", "Not needed", "Not by the runbook", "Nothing"],
+        "undiagnosed": ["Not known", "No action", "No", "Not by the runbook", "The incident"],
+        "reset_plan_blocked": ["The state layer", "No action", "No", "Not by the runbook", "The incident"],
+        "memory_unverified": ["The state layer", "A reset", "No", "Only as planned", "The incident"],
+        "interrupted": ["The state layer", "Part of an action", "No", "Not known", "The incident"],
+        "undone": ["The state layer", "Undone", "No", "Put back", "The incident"],
+        "half_undone": ["The state layer", "Partly undone", "No", "Not known", "The incident"],
+    }.items(),
+)
+def test_the_first_screen_answers_five_questions(kind, expected):
+    assert answers(KINDS[kind]) == expected
+
+
+def test_a_deviation_is_never_called_verified_or_lossless():
+    deviation = ReasonReceipt(code="more_removed", text="More was removed than planned.")
+    removed = {"<state>": 345, "<workspace 1>": 72}
+    receipts = changed(KINDS["verified_reset"], "execution", deviations=(deviation,), removed_files=removed)
+    assert answers(receipts)[2:4] == ["No", "Possibly"]
+    assert "| 340 | 48.0 MB | **345 (+5)** |" in section(receipts, "Planned against actual")
+
+
+def test_an_undo_does_not_hide_files_that_went_outside_the_plan():
+    deviation = ReasonReceipt(code="removed_not_planned", text="Files outside the plan disappeared.")
+    receipts = changed(KINDS["verified_reset"], "execution", deviations=(deviation,))
+    assert answers(undone(receipts))[3] == "Possibly"
+    assert "Put back from the snapshot" not in as_markdown(account_of(receipts, NOW, {}))
+
+
+def test_memory_that_a_reset_did_not_keep_is_the_first_loss_named():
+    losses = [*(ReasonReceipt(code="other", text=f"Loss {n}.") for n in range(3)), LOST_MEMORY]
+    receipts = changed(KINDS["verified_reset"], "plan", keep=(), losses=losses)
+    lost = account_of(receipts, NOW, {}).opening[0].items[3]
+    assert lost.short == ("The memory, as planned", "bad") and "The plan said: This workspace" in lost.long
+
+
+def test_equal_losses_of_two_agents_do_not_read_as_one():
+    chats = [ReasonReceipt(code="c", text="Chats go.", subject=f"<agent {n}>", amount=3, unit="chats") for n in (1, 2)]
+    assert sentences(chats) == ["Chats go (`<agent 1>`, 3 chats).", "Chats go (`<agent 2>`, 3 chats)."]
+
+
+def test_a_repair_that_sets_a_file_aside_does_not_claim_to_have_removed_none():
+    receipts = KINDS["verified_repair"]
+    assert "**0** files removed" in section(receipts, "Impact")
+    aside = changed(receipts, "plan", targets=[receipts.plan.targets[0].model_copy(update={"effect": "delete"})])
+    assert "**Unknown** number of files" in section(aside, "Impact")
+
+
+def test_a_suspicion_is_nowhere_called_observed():
+    receipts = KINDS["verified_repair"]
+    findings = [receipts.diagnosis.findings[0].model_copy(update={"certain": False})]
+    text = as_markdown(account_of(changed(receipts, "diagnosis", findings=findings), NOW, {}))
+    assert "A search index fault (suspected)" in text and "observed" not in text.lower()
+
+
+def test_naming_no_layer_neither_hides_a_fault_nor_invents_a_cause():
+    assert "never saved" not in as_markdown(account_of(KINDS["no_incident"], NOW, {}))
+    findings = KINDS["verified_repair"].diagnosis.findings
+    overruled = changed(KINDS["no_incident"], "diagnosis", layer=Layer.NONE, basis="asserted", findings=findings)
+    assert account_of(overruled, NOW, {}).title == "No layer was named as failing"
+    assert answers(overruled)[::4] == ["Not settled", "The findings"]
+
+
+def test_time_after_the_checks_or_before_an_undo_is_not_waiting():
+    receipts = KINDS["verified_reset"]
+    later = OPENED + timedelta(days=7)
+    reread = receipts.timeline[0].model_copy(update={"started_at": later, "finished_at": later})
+    for after in (undone(receipts), receipts.model_copy(update={"timeline": (*receipts.timeline, reread)})):
+        assert seconds_waiting(spans_of(after)) == 240
+
+
+def test_an_interrupted_action_does_not_claim_that_nothing_was_removed():
+    assert "**Unknown** number of files" in section(KINDS["interrupted"], "Impact")
+    assert "not recorded" in section(KINDS["interrupted"], "Planned against actual")
+
+
+def test_a_blocked_plan_that_was_not_measured_does_not_show_empty_targets():
+    receipts = KINDS["reset_plan_blocked"]
+    targets = [target.model_copy(update={"files": 0, "bytes": 0}) for target in receipts.plan.targets]
+    table = section(changed(receipts, "plan", measured=False, targets=targets), "Planned against actual")
+    assert table.count("not counted") == 2 and "0 bytes" not in table
+
+
+def test_a_drill_an_untested_version_and_an_assertion_are_each_named():
+    asserted, plain = (as_html(account_of(KINDS[kind], NOW, {})) for kind in ("asserted", "verified_repair"))
+    for words in ("model was scripted", "would see your real one", "2027.1.1 is untested", "not observed"):
+        assert words in asserted and words not in plain
+
+
+def test_only_an_action_that_was_asked_for_is_called_refused():
+    assert re.search(r"`full`.*refused.*Needs a fault in state", section(KINDS["over_scoped"], "Wider actions"))
+    repair = section(KINDS["verified_repair"], "Wider actions")
+    assert repair.count("ruled out") == 3 and "refused" not in repair
+    assert section(receipts_in("verified_reset", action="config"), "Wider actions").count("ruled out") == 2
+    assert section(receipts_in("verified_repair", action="repair_database"), "Wider actions").count("not chosen") == 3
+
+
+def test_a_check_that_has_no_receipt_is_shown_as_not_run():
+    receipts = KINDS["verified_reset"]
+    partial = changed(receipts, "verification", checks=receipts.verification.checks[:1])
+    assert section(partial, "Checks").count("**not run**") == 4
+
+
+def test_waiting_is_set_apart_and_does_not_flatten_the_work():
+    spans = spans_of(KINDS["verified_reset"])
+    assert (seconds_working(spans), seconds_waiting(spans)) == (60, 240)
+    bars = {bar.label: bar for bar in chart_of(spans).bars}
+    assert bars["Waiting for approval"].value == "4 min"
+    assert bars["Waiting for approval"].width < bars["06_verify"].width
+    assert bars["06_verify"].start + bars["06_verify"].width == pytest.approx(1)
+
+
+def test_starting_the_kernel_is_not_waiting():
+    receipts = KINDS["no_incident"]
+    for seconds, waited in ((3, 0), (600, 600)):
+        opened_earlier = receipts.model_copy(update={"opened_at": OPENED - timedelta(seconds=seconds)})
+        assert seconds_waiting(spans_of(opened_earlier)) == waited
+
+
+def test_the_first_screen_names_every_agent_hit_and_the_narrower_action_that_was_passed_over():
+    receipts = KINDS["verified_reset"]
+    [fault] = receipts.diagnosis.findings
+    findings = [fault.model_copy(update={"subject": f"<agent {n}>", "action": "repair_database"}) for n in (1, 2)]
+    failed, done, *_ = account_of(changed(receipts, "diagnosis", findings=findings), NOW, {}).opening[0].items
+    assert failed.long.endswith("(`<agent 1>`, `<agent 2>`).")
+    assert done.long.endswith("The findings called for `repair_database`.")
+
+
+def test_suggestions_follow_the_incident_and_no_cause_is_invented():
+    rehearsed = receipts_in("verified_repair", last_rehearsal=OPENED - timedelta(days=3))
+    stale = receipts_in("verified_repair", last_rehearsal=OPENED - timedelta(days=200))
+    assert "Rehearse" not in section(rehearsed, "Action items")
+    assert "200 days old" in section(stale, "Action items")
+    assert "Suggestions" in section(stale, "Action items") and "[ ]" not in section(stale, "Action items")
+    assert "Not written yet: trigger, cause" in section(stale, "The operator's account")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"), [(0.04, "0.0 s"), (9.96, "10 s"), (59.7, "1 min"), (200, "3 min 20 s"), (90_061, "1 d 1 h")]
+)
+def test_durations_read_naturally(seconds, words):
+    assert duration(seconds) == words

@@ -1,0 +1,102 @@
+"""Which memory files OpenClaw trusts. It withholds an untrusted MEMORY.md or USER.md from every chat, without a word.
+
+It records the hash of each file that the agent saves. If the file has another hash at the agent's next save, it becomes
+untrusted for good. A file with no record is trusted, and 2026.7 keeps no records.
+"""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.databases import json_of, rows, tables
+from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.memory import hash_of, read_text
+
+_PLUGIN, _NAMESPACE = "core:memory-artifact-provenance", "workspace-files"
+_OURS = f"plugin_id = '{_PLUGIN}' AND namespace = '{_NAMESPACE}'"
+_BUSY_SECONDS = 30
+
+
+class Provenance(NamedTuple):
+    path: Path
+    stored: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        return f"{self.stored['workspaceKey']}:{hash_of(self.stored['relativePath'])}"
+
+    @property
+    def trusted(self) -> bool:
+        return self.stored.get("originClass") != "untrusted"
+
+    @property
+    def edited_outside(self) -> bool:
+        """If so, the agent's next save makes the file untrusted."""
+        return self.stored.get("fileHash") != _present_hash(self.path)
+
+
+def provenance_of(install: Install) -> list[Provenance]:
+    """The records about this install's workspaces; none if the shared database cannot be read."""
+    workspaces = {_key_of(workspace): workspace for workspace in install.workspaces}
+    stored = map(json_of, rows(install.database, f"SELECT value_json FROM plugin_state_entries WHERE {_OURS}"))
+    return [
+        Provenance(workspace / name, value)
+        for value in stored
+        if (workspace := workspaces.get(str(dig(value, "workspaceKey"))))
+        and isinstance(name := dig(value, "relativePath"), str)
+    ]
+
+
+def untrusted_files(install: Install) -> list[Path]:
+    return [record.path for record in provenance_of(install) if not record.trusted and record.path.exists()]
+
+
+def keep_trusted(install: Install, paths: Iterable[str]) -> None:
+    """After our own change to these files, so that it does not count as an outside edit. Untrusted ones stay so."""
+    changed = set(map(os.path.realpath, paths))
+    everything = os.path.realpath(install.database) in changed  # another copy of it knows other hashes
+    due = [
+        record
+        for record in provenance_of(install)
+        if record.trusted and (everything or os.path.realpath(record.path) in changed) and record.edited_outside
+    ]
+    # Only the hash, since a running gateway may have withdrawn its trust this very moment.
+    _write(
+        install,
+        "UPDATE plugin_state_entries SET value_json = json_set(value_json, '$.fileHash', ?)"
+        f" WHERE {_OURS} AND entry_key = ?",
+        [(_present_hash(record.path), record.key) for record in due],
+    )
+
+
+def keep_untrusted(install: Install, earlier: Iterable[Provenance]) -> None:
+    """After the shared database was replaced by a copy that may not know these files to be untrusted."""
+    known = {record.key for record in provenance_of(install) if not record.trusted}
+    due = [record for record in earlier if not record.trusted and record.key not in known]
+    _write(
+        install,
+        "INSERT OR REPLACE INTO plugin_state_entries (plugin_id, namespace, entry_key, value_json, created_at)"
+        " VALUES (?, ?, ?, ?, ?)",
+        [(_PLUGIN, _NAMESPACE, one.key, json.dumps(one.stored), one.stored.get("observedAt", 0)) for one in due],
+    )
+
+
+def _write(install: Install, statement: str, values: list[tuple[Any, ...]]) -> None:
+    if values and rows(install.database, "SELECT 1 FROM sqlite_master LIMIT 1"):
+        with closing(sqlite3.connect(install.database, timeout=_BUSY_SECONDS)) as connection, connection:
+            if "plugin_state_entries" in tables(connection):
+                connection.executemany(statement, values)
+
+
+def _key_of(workspace: Path) -> str:
+    return hashlib.sha256(os.fsencode(os.path.realpath(workspace).replace("\\", "/"))).hexdigest()
+
+
+def _present_hash(path: Path) -> str:
+    return hash_of(read_text(path) or "")

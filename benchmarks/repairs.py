@@ -7,8 +7,8 @@ from functools import partial
 from benchmarks.incidents import search_and_turn, terminal
 from benchmarks.installs import Size, install, openclaw, script
 from benchmarks.measure import Timing, compare
+from runbook_lib.training.drills import SCENARIOS
 from runbook_lib.training.sandbox import Sandbox
-from runbook_lib.training.scenarios import SCENARIOS
 
 # Each action's drill, and how a person who knows the cause mends it. Only a gateway can start a new chat.
 _REPAIRS = {

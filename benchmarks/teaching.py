@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.measure import PYTHON, RUNBOOK, report, timed
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.places import notebook_folder
-from runbook_lib.training.lessons.copies import lessons
+from runbook_lib.training.lessons import lessons
 from runbook_lib.training.toolchain import obtain
 
 

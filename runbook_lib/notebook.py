@@ -20,9 +20,8 @@ from runbook_lib.incident.request import Request, one_of, parse_request
 from runbook_lib.incident.store import now
 from runbook_lib.report.briefing import plan_briefing, trouble_briefing
 from runbook_lib.report.card import state_card
-from runbook_lib.report.markup import View
 from runbook_lib.report.widgets import Briefer, SymptomPicker
-from runbook_lib.report.words import in_a_drill
+from runbook_lib.report.words import View, in_a_drill
 
 __all__ = ["begin", "finish", "open_incident", "private_details", "symptom_picker"]
 

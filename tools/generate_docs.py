@@ -11,7 +11,7 @@ from runbook_lib.gate.findings import FINDINGS
 from runbook_lib.gate.rules import RULES
 from runbook_lib.gate.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, permitted_actions
 from runbook_lib.incident.publish import receipts_schema
-from runbook_lib.training.scenarios import SCENARIOS
+from runbook_lib.training.drills import SCENARIOS
 
 DOCS = Path(__file__).parents[1] / "docs"
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -29,7 +29,7 @@ from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.places import notebook_folder
 from runbook_lib.runner.copies import drop_widgets
 from runbook_lib.training import faults
-from runbook_lib.training.lessons.recordings import FOLDER, HOME, Recording, Run
+from runbook_lib.training.lessons import FOLDER, HOME, Recording, Run
 from runbook_lib.training.model import Behaviour
 from runbook_lib.training.sandbox import Sandbox
 from runbook_lib.training.toolchain import obtain

@@ -10,11 +10,9 @@ from runbook_lib.cli.check import check
 from runbook_lib.cli.classify import classify
 from runbook_lib.cli.common import emit, say
 from runbook_lib.cli.decide import approve, reject, status
-from runbook_lib.cli.drill import drill
+from runbook_lib.cli.drill import drill, learn
 from runbook_lib.cli.lab import lab
-from runbook_lib.cli.learn import learn
-from runbook_lib.cli.report import report
-from runbook_lib.cli.review import review
+from runbook_lib.cli.report import report, review
 from runbook_lib.cli.run import resume, run
 from runbook_lib.cli.undo import undo
 from runbook_lib.errors import RunbookError, UsageError, explain

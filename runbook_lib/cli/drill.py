@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from runbook_lib.cli.common import PASSES_ON_OPTIONS, emit, json_flag, say
-from runbook_lib.errors import RunbookError
+from runbook_lib.errors import RunbookError, UsageError
 
 if TYPE_CHECKING:
     from runbook_lib.training.sandbox import Sandbox
@@ -43,7 +43,7 @@ def drill(
 ) -> None:
     """Damage a throwaway OpenClaw and run an incident on it. Your own install is not touched."""
     from runbook_lib.incident.request import one_of
-    from runbook_lib.training.scenarios import DEFAULT, SCENARIOS
+    from runbook_lib.training.drills import DEFAULT, SCENARIOS
 
     options = list(arguments)
     name = one_of("scenario", options.pop(0), SCENARIOS) if options and not options[0].startswith("-") else DEFAULT
@@ -89,8 +89,7 @@ def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: b
     from runbook_lib.report.postmortem import write_postmortem
     from runbook_lib.runner.copies import lay_out_stages
     from runbook_lib.runner.lab import open_lab
-    from runbook_lib.training.conduct import environment, inside, play, staged
-    from runbook_lib.training.scenarios import SCENARIOS
+    from runbook_lib.training.drills import SCENARIOS, environment, inside, play, staged
 
     scenario, reports = SCENARIOS[name], reports_root(locate(os.environ))
     with staged(scenario, sandbox, reports) as incident:
@@ -112,7 +111,7 @@ def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: b
 
 
 def _enter(root: Path) -> None:
-    from runbook_lib.training.conduct import environment
+    from runbook_lib.training.drills import environment
     from runbook_lib.training.sandbox import Sandbox
     from runbook_lib.waiting import on_signal
 
@@ -128,3 +127,66 @@ def _clean() -> None:
     for root in sorted(cache_folder().glob("sandboxes/*")):
         Sandbox.open(root).remove()
         say(f"Removed {root}")
+
+
+@click.command(context_settings=PASSES_ON_OPTIONS)
+@click.argument("arguments", nargs=-1, metavar="[LAB OPTIONS]", help="For example --no-browser --port=8890.")
+@click.option("--blind", is_flag=True, help="The final exercise: mend an unknown fault.")
+@click.option(
+    "--seed", type=click.IntRange(0), metavar="N", help="Chooses the fault, or takes up the drill that was left."
+)
+@release_option
+def learn(arguments: tuple[str, ...], blind: bool, seed: int | None, release: str | None) -> None:
+    """Open six short lessons in JupyterLab. They need no OpenClaw, and do not touch yours."""
+    options = list(arguments)
+    if options and not options[0].startswith("-"):
+        raise click.UsageError(f"Unexpected argument: {options[0]}")
+    if blind:
+        sys.exit(_blind_drill(secrets.randbelow(10_000) if seed is None else seed, release, options))
+    if seed is not None or release:
+        raise UsageError("bad_usage", "--seed and --release belong to the blind drill.", "Add --blind.")
+
+    from runbook_lib.runner.lab import open_lab
+    from runbook_lib.training.lessons import lay_out_lessons, lessons
+
+    folder = lay_out_lessons()
+    say(f"Working copies: {folder}\nDelete one to get it back as new. To leave, choose File > Shut Down.")
+    sys.exit(open_lab(folder, lessons()[0].name, options))
+
+
+def _blind_drill(seed: int, release: str | None, options: list[str]) -> int:
+    from filelock import FileLock, Timeout
+
+    from runbook_lib.runner.lab import open_lab
+    from runbook_lib.training.blind import (
+        COMPLAINT,
+        deal,
+        debrief,
+        debrief_view,
+        lay_out_drill,
+        left_sandbox,
+        puzzle_for,
+    )
+    from runbook_lib.training.drills import environment, inside
+
+    puzzle, left = puzzle_for(seed), left_sandbox(seed, release)
+    say(f"Blind drill {seed}{', as you left it' if left else ''}.")
+    sandbox = left or new_sandbox(release)
+    try:
+        held = FileLock(sandbox.root / "blind-drill.lock").acquire(blocking=False)
+    except Timeout:
+        raise UsageError(
+            "drill_is_open", "This drill is open already.", "Use that JupyterLab, or shut it down."
+        ) from None
+    with held, sandbox, puzzle.scenario.surroundings(sandbox):
+        deal(sandbox, seed)
+        with inside(sandbox):
+            folder = lay_out_drill(puzzle, seed)
+        say(f"The owner writes: {puzzle.complaint}")
+        code = open_lab(folder, COMPLAINT, options, kernel_env=environment(sandbox))
+        with inside(sandbox):
+            result = debrief()
+    # An unsolved drill keeps its secret.
+    print(debrief_view(result).text if result.solved else f"To take it up again: runbook learn --blind --seed {seed}")
+    say(f"The sandbox stays in {sandbox.root} until you run: runbook drill --clean")
+    return code

@@ -30,8 +30,8 @@ def report(incident: str | None, check: Path | None, as_json: bool) -> None:
 
 def _write(incident: str, as_json: bool) -> None:
     from runbook_lib.incident.store import Store
+    from runbook_lib.report.account import NOTES_FILE, read_notes
     from runbook_lib.report.postmortem import TWIN, write_postmortem
-    from runbook_lib.report.postmortem.notes import NOTES_FILE, read_notes
 
     store = Store(incident)
     page = write_postmortem(store)
@@ -45,7 +45,7 @@ def _write(incident: str, as_json: bool) -> None:
 
 def _check(folder: Path, as_json: bool) -> None:
     from runbook_lib.incident.publish import read_published
-    from runbook_lib.report.postmortem.check import replay
+    from runbook_lib.report.replay import replay
 
     receipts, found, flaws = replay(read_published(folder))
     if as_json:
@@ -58,3 +58,25 @@ def _check(folder: Path, as_json: bool) -> None:
         lines += ["It was a drill, with a scripted model."] if receipts.drill else []
         print(printable("\n".join(lines)))
     sys.exit(3 if flaws else 0)
+
+
+@click.command()
+@click.argument(
+    "folders",
+    nargs=-1,
+    type=Path,
+    metavar="[DIR]...",
+    help="Report folders, or trees of them. Default: where reports go.",
+)
+@click.option("--out", type=Path, metavar="DIR", help="Where to write the page and the CSV. Default: where reports go.")
+@json_flag
+def review(folders: tuple[Path, ...], out: Path | None, as_json: bool) -> None:
+    """Show trends over many incidents, as an HTML page and a CSV file."""
+    from runbook_lib.report.review import Review
+
+    found = Review(folders)
+    page, table = found.write(out or "")
+    if as_json:
+        emit(found.as_data() | {"html": page, "csv": table})
+    else:
+        print(printable(f"{found}\nPage  {page}\nCSV   {table}"))

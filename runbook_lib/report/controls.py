@@ -9,9 +9,8 @@ from runbook_lib.gate.vocabulary import READY
 from runbook_lib.incident import approval
 from runbook_lib.incident.store import Store
 from runbook_lib.report.briefing import plan_briefing
-from runbook_lib.report.markup import Verbatim, box, inline
 from runbook_lib.report.widgets import Briefer, Panel
-from runbook_lib.report.words import in_a_drill
+from runbook_lib.report.words import Verbatim, box, in_a_drill, inline
 from runbook_lib.text import moment
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.receipts import CHECKLIST, PlanReceipt, Receipts, TargetReceipt
-from runbook_lib.report.markup import Verbatim
-from runbook_lib.report.words import GATEWAY, duration, sentence, size
+from runbook_lib.report.words import GATEWAY, Verbatim, duration, sentence, size
 from runbook_lib.text import moment
 
 Row = dict[str, str]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.report import rows
-from runbook_lib.report.markup import View, inline
+from runbook_lib.report.words import View, inline
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,7 +9,7 @@ import ipywidgets as widgets
 
 from runbook_lib.gate.vocabulary import SYMPTOMS
 from runbook_lib.report.briefing import Briefing, Line
-from runbook_lib.report.markup import COLOURS, inline
+from runbook_lib.report.words import COLOURS, inline
 from runbook_lib.text import printable
 
 _SHOW = "Show real paths"

@@ -8,7 +8,7 @@ from runbook_lib.incident.case import Case
 from runbook_lib.incident.request import parse_request
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.stages import backup, diagnose, execute, plan
-from runbook_lib.training.conduct import approve_in_sandbox, inside
+from runbook_lib.training.drills import approve_in_sandbox, inside
 
 # It refuses a config with the key `nonsense` in the real one's words, accepts any other on trial, and says no more.
 STAND_IN = r"""#!/bin/sh

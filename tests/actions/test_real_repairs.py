@@ -13,9 +13,8 @@ from runbook_lib.openclaw.gateway import writers
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.stages import backup, diagnose, execute, plan, undo, verify
 from runbook_lib.training import faults
-from runbook_lib.training.conduct import approve_in_sandbox, inside, staged
+from runbook_lib.training.drills import SCENARIOS, approve_in_sandbox, inside, staged
 from runbook_lib.training.sandbox import NOTES
-from runbook_lib.training.scenarios import SCENARIOS
 
 NEW, OLD = TESTED
 

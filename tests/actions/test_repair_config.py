@@ -13,7 +13,7 @@ from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.search import search_of
 from runbook_lib.stages import undo, verify
 from runbook_lib.training import faults
-from runbook_lib.training.scenarios import take_snapshot
+from runbook_lib.training.drills import take_snapshot
 
 
 @pytest.mark.parametrize("damage", [faults.cut_config_short, faults.delete_config, faults.swap_config])

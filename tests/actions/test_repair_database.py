@@ -8,7 +8,7 @@ from runbook_lib.openclaw.databases import rows
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.stages import undo
 from runbook_lib.training import faults
-from runbook_lib.training.scenarios import take_snapshot
+from runbook_lib.training.drills import take_snapshot
 
 
 def test_the_newest_sound_copy_comes_back_with_its_wal_although_no_command_works(each_desk):

@@ -10,8 +10,8 @@ from runbook_lib.incident.inventory import differing_files
 from runbook_lib.openclaw.index import Chunk
 from runbook_lib.stages import execute, undo
 from runbook_lib.training import faults
+from runbook_lib.training.drills import take_snapshot
 from runbook_lib.training.sandbox import NOTES
-from runbook_lib.training.scenarios import take_snapshot
 
 MEMORY = NOTES["main"]["MEMORY.md"]
 

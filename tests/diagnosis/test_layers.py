@@ -5,7 +5,7 @@ import pytest
 from runbook_lib.gate.choice import choose
 from runbook_lib.gate.findings import FINDINGS
 from runbook_lib.incident.receipts import DiagnosisReceipt, SnapshotReceipt
-from runbook_lib.report.layers import layer_picture
+from runbook_lib.report.card import layer_picture
 
 
 def picture(codes, symptom=None):

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
+from runbook_lib.report.account import TOPICS, save_notes
 from runbook_lib.report.postmortem import write_postmortem
-from runbook_lib.report.postmortem.notes import TOPICS, save_notes
 from runbook_lib.report.review import Review
 from tests.receipts import receipts_in, stored
 

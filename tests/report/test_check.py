@@ -11,7 +11,7 @@ import pytest
 
 from runbook_lib.cli import main
 from runbook_lib.incident.publish import MAX_RECEIPT_BYTES, publish, read_published
-from runbook_lib.report.postmortem.check import replay
+from runbook_lib.report.replay import replay
 from tests.receipts import NOW, OPENED, changed, every_kind, receipts_in, stored
 
 SCHEMA = Path(__file__).parents[2] / "docs" / "receipts.schema.json"

@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from runbook_lib.places import notebook_folder
-from runbook_lib.report.postmortem import write_postmortem
-from runbook_lib.report.postmortem.account import account_of
-from runbook_lib.report.postmortem.form import NotesForm
-from runbook_lib.report.postmortem.notes import MAX_NOTES_BYTES, TOPICS, action_items, read_notes, save_notes
-from runbook_lib.report.postmortem.render import as_html, as_markdown
+from runbook_lib.report.account import MAX_NOTES_BYTES, TOPICS, action_items, read_notes, save_notes
+from runbook_lib.report.document import as_html, as_markdown
+from runbook_lib.report.form import NotesForm
+from runbook_lib.report.postmortem import account_of, write_postmortem
 from tests.receipts import NOW, changed, receipts_in, stored
 
 AWKWARD = (

@@ -11,10 +11,9 @@ from runbook_lib.actions.reset.consequences import _LAYER_GOES
 from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.vocabulary import Layer, State
 from runbook_lib.incident.assessment import assess
-from runbook_lib.report.postmortem import write_and_show, write_postmortem
-from runbook_lib.report.postmortem.account import account_of
-from runbook_lib.report.postmortem.render import as_html, as_markdown
-from runbook_lib.report.postmortem.timeline import chart_of, seconds_waiting, seconds_working, spans_of
+from runbook_lib.report.document import as_html, as_markdown
+from runbook_lib.report.postmortem import account_of, write_and_show, write_postmortem
+from runbook_lib.report.timeline import chart_of, seconds_waiting, seconds_working, spans_of
 from runbook_lib.report.words import duration, sentences
 from tests.receipts import NOW, OPENED, changed, every_kind, receipts_in, stored, undone
 

@@ -8,10 +8,9 @@ from filelock import FileLock
 
 from runbook_lib.gate.vocabulary import RESOLVED, Layer, State
 from runbook_lib.openclaw.releases import TESTED
-from runbook_lib.training.blind import PUZZLES, attempt, deal, debrief, left_sandbox, puzzle_for
-from runbook_lib.training.conduct import inside
+from runbook_lib.training.blind import PUZZLES, attempt, deal, debrief, debrief_view, left_sandbox, puzzle_for
+from runbook_lib.training.drills import inside
 from runbook_lib.training.faults import NEW_FACT, WRONG_FACT
-from runbook_lib.training.lessons.final import debrief_view
 from tests.command import ask, runbook
 from tests.receipts import OPENED, changed, receipts_in, stored, undone
 

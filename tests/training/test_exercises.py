@@ -6,9 +6,8 @@ import pytest
 from runbook_lib.gate import rules as gate
 from runbook_lib.gate.rules import FLAGS, Evidence
 from runbook_lib.openclaw.releases import TESTED
-from runbook_lib.training.lessons import exercises
-from runbook_lib.training.lessons.exhibits import compare_hashes
-from runbook_lib.training.lessons.recordings import FOLDER, rebuilt, recording
+from runbook_lib.training import exercises
+from runbook_lib.training.lessons import FOLDER, compare_hashes, rebuilt, recording
 
 
 def right(question):

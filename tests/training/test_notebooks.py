@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from runbook_lib.runner.copies import WIDGET
-from runbook_lib.training.lessons.copies import lay_out_lessons, lessons
-from runbook_lib.training.lessons.widgets import Question
+from runbook_lib.training.exercises import Question
+from runbook_lib.training.lessons import lay_out_lessons, lessons
 from tests.command import runbook
 from tests.lab import jupyterlab
 

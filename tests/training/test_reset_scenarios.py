@@ -11,9 +11,8 @@ import pytest
 from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
 from runbook_lib.openclaw.releases import TESTED
-from runbook_lib.training.conduct import approve_in_sandbox, inside, play, staged
+from runbook_lib.training.drills import SCENARIOS, approve_in_sandbox, inside, play, staged
 from runbook_lib.training.sandbox import Sandbox
-from runbook_lib.training.scenarios import SCENARIOS
 from tests.command import assert_shares_nothing, contents, runbook
 from tests.incidents import at_approval, bare_install
 

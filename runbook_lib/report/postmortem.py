@@ -1,19 +1,90 @@
-"""The sections of a post-mortem that come from the receipts. A stage that was not reached has no blocks."""
+"""The post-mortem: facts from the receipts, and the operator's own words beside them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
 
+from runbook_lib.errors import RunbookError
+from runbook_lib.files import write_atomically
 from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, Layer, State
-from runbook_lib.incident.assessment import Assessment
+from runbook_lib.incident.assessment import Assessment, assess
+from runbook_lib.incident.publish import SECTION_FILES
 from runbook_lib.incident.receipts import CHECKLIST, Receipts, TargetReceipt
-from runbook_lib.report.markup import Verbatim
-from runbook_lib.report.postmortem import document as doc
-from runbook_lib.report.postmortem.course import files_removed, fully_undone, is_removal, seconds_to_verified
-from runbook_lib.report.postmortem.document import Block, Figure, Mark, Paragraph, Table
-from runbook_lib.report.postmortem.timeline import chart_of, seconds_waiting, seconds_working, spans_of
+from runbook_lib.incident.store import Store, now
+from runbook_lib.report import document as doc
+from runbook_lib.report.account import NOTES_FILE, OTHER, TOPICS, action_items, read_notes, start_notes
+from runbook_lib.report.answers import answers_of, headline
+from runbook_lib.report.document import (
+    Block,
+    Document,
+    Figure,
+    Heading,
+    Mark,
+    Paragraph,
+    Quote,
+    Section,
+    Table,
+    Tasks,
+    as_html,
+    as_markdown,
+    as_view,
+)
 from runbook_lib.report.rows import journal
-from runbook_lib.report.words import BASES, GATEWAY, basis_of, count, duration, lower_first, sentence, sentences, size
+from runbook_lib.report.timeline import (
+    chart_of,
+    files_removed,
+    fully_undone,
+    is_removal,
+    seconds_to_verified,
+    seconds_waiting,
+    seconds_working,
+    spans_of,
+)
+from runbook_lib.report.words import (
+    BASES,
+    GATEWAY,
+    Verbatim,
+    View,
+    basis_of,
+    count,
+    duration,
+    lower_first,
+    sentence,
+    sentences,
+    size,
+    tone_of,
+)
 from runbook_lib.text import moment
+
+PAGE = "postmortem.html"
+TWIN = "postmortem.md"
+
+
+def write_postmortem(store: Store) -> Path:
+    """Publish the receipts, then write the page and its Markdown twin beside them. Returns the page."""
+    _write(store)
+    return store.reports / PAGE
+
+
+def write_and_show(store: Store) -> View:
+    """The same for a notebook, which must not show a path: it gets the page's first screen."""
+    return as_view(_write(store))
+
+
+def _write(store: Store) -> Document:
+    store.publish()
+    folder = store.reports
+    start_notes(folder)
+    try:
+        notes, problem = read_notes(folder), ""
+    except RunbookError as error:  # a badly saved file must not cost an incident its report
+        notes, problem = {}, f"{error.message} {error.next_step}"
+    document = account_of(store.read_receipts(), now(), notes, problem)
+    for name, text in ((PAGE, as_html(document)), (TWIN, as_markdown(document))):
+        write_atomically(folder / name, text.encode(), mode=0o644, durable=False)
+    return document
+
 
 _CHECK_WORDS = {
     "config_valid": "The config is valid",
@@ -261,3 +332,132 @@ def _listed(title: str, notes: Sequence[ReasonReceipt]) -> Iterator[Block]:
     if notes:
         yield doc.Heading(title)
         yield doc.Bullets(sentences(notes))
+
+
+_FACTS = {
+    "Impact": impact,
+    "The layer and its evidence": evidence,
+    "Wider actions": wider_actions,
+    "Planned against actual": changes,
+    "Backup": backup,
+    "Approval": approval,
+    "Checks": checks,
+    "Timeline": timeline,
+    "How to undo": undoing,
+}
+
+
+def account_of(receipts: Receipts, now: datetime, notes: Mapping[str, str], notes_problem: str = "") -> Document:
+    found = assess(receipts, now)
+    sections = [Section(title, blocks) for title, make in _FACTS.items() if (blocks := list(make(receipts, found)))]
+    version = f" · OpenClaw {receipts.diagnosis.version}" if receipts.diagnosis else ""
+    return Document(
+        kind="Post-mortem",
+        title=headline(receipts, found),
+        state=Mark(found.state, tone_of(found.state)),
+        byline=f"{receipts.incident} · opened {moment(receipts.opened_at)}{version}",
+        cautions=[*_cautions(receipts), *filter(None, [notes_problem])],
+        opening=[answers_of(receipts, found, action_items(notes.get("action_items", ""))), *_not_reached(receipts)],
+        sections=[
+            *sections,
+            Section("The operator's account", list(_own_words(notes))),
+            Section("Action items", list(_to_do(receipts, found, notes))),
+        ],
+        footer=f"Written on {moment(now)} for install `{receipts.install}`. The facts come from the receipts beside "
+        "this file, which hold roles such as `<state>` in place of paths, and no memory text. "
+        "`runbook report --check FOLDER` replays the gate over them.",
+    )
+
+
+def _cautions(receipts: Receipts) -> Iterator[str]:
+    if receipts.drill:
+        yield "This was a drill: a throwaway install of the real OpenClaw, whose model was scripted."
+        yield "Its commands are for that install. At your own terminal they would see your real one."
+    if receipts.diagnosis and not receipts.diagnosis.version_tested:
+        yield f"OpenClaw {receipts.diagnosis.version} is untested with this runbook."
+
+
+def _not_reached(receipts: Receipts) -> Iterator[Block]:
+    if absent := [section for section in SECTION_FILES if not getattr(receipts, section)]:
+        yield Paragraph(f"These have no receipt, so the report does not show them: {', '.join(absent)}.", quiet=True)
+
+
+def _own_words(notes: Mapping[str, str]) -> Iterator[Block]:
+    titles = {key: topic.title for key, topic in TOPICS.items() if key != "action_items"}
+    for key, title in (titles | {OTHER: "Other notes"}).items():
+        if key in notes:
+            yield from (Heading(title), Quote(notes[key]))
+    if missing := [title.lower() for key, title in titles.items() if key not in notes]:
+        yield Paragraph(
+            f"Not written yet: {', '.join(missing)}. The runbook can show what broke, but only a person can say why. "
+            f"Write it in `{NOTES_FILE}` beside this report, or in the 07_postmortem notebook.",
+            quiet=True,
+        )
+
+
+def _to_do(receipts: Receipts, found: Assessment, notes: Mapping[str, str]) -> Iterator[Block]:
+    items = action_items(notes.get("action_items", ""))
+    yield Tasks(items) if items else Paragraph("The operator has listed none.", quiet=True)
+    if suggestions := suggestions_for(receipts, found):
+        yield Heading("Suggestions from the runbook")
+        yield Table(("Consider", "Because"), suggestions)
+
+
+STALE_REHEARSAL = timedelta(days=90)
+LONG_WAIT = timedelta(minutes=30)
+_REHEARSE = "Rehearse a restore: `runbook snapshot verify ARCHIVE --rehearse`."
+
+_AFTER_A_FAULT_IN = {
+    Layer.SESSION: "Save decisions to memory as they are made, so that a new chat costs nothing.",
+    Layer.INDEX: "Run `runbook check` on a schedule, to catch an index fault before a search misses.",
+    Layer.WORKSPACE: "Keep the workspace under version control, or run `runbook snapshot create` on a schedule.",
+    Layer.CREDENTIALS: "Write down how each credential is issued again, and who can do it.",
+    Layer.CONFIG: "Run `openclaw config validate` after every edit, and keep a copy of the last good config.",
+    Layer.STATE: "Check the disk's health and free space, and run `runbook snapshot create` on a schedule.",
+}
+
+
+def suggestions_for(receipts: Receipts, found: Assessment) -> list[tuple[str, str]]:
+    """What to do, and because of what."""
+    return list(dict.fromkeys([*_from_findings(receipts), *_from_course(receipts, found)]))
+
+
+def _from_findings(receipts: Receipts) -> Iterator[tuple[str, str]]:
+    if not (diagnosis := receipts.diagnosis):
+        return
+    for finding in diagnosis.findings:
+        if finding.severity == "fault" and finding.layer is not diagnosis.layer:
+            yield "Run `runbook check` to see whether this other fault remains.", sentence(finding)
+        elif finding.severity == "notice" and finding.next:
+            yield finding.next, sentence(finding)
+    if diagnosis.layer in _AFTER_A_FAULT_IN:
+        basis = basis_of(diagnosis)
+        yield _AFTER_A_FAULT_IN[diagnosis.layer], f"A fault in the {diagnosis.layer} layer was {basis}."
+        if basis == "asserted":
+            yield "Watch for the symptom to come back.", "Files that did not show the fault cannot show it gone."
+    if not diagnosis.version_tested:
+        yield "Run `runbook drill` on this release.", f"OpenClaw {diagnosis.version} is untested with the runbook."
+
+
+def _from_course(receipts: Receipts, found: Assessment) -> Iterator[tuple[str, str]]:
+    plan, execution = receipts.plan, receipts.execution
+    if found.state is State.OVER_SCOPED:
+        yield "Go through `runbook learn`, on choosing the narrowest scope.", "The gate refused an action as too wide."
+    if found.state is State.RESET_PLAN_BLOCKED:
+        yield "Clear what blocks the plan now, so that it cannot block a more urgent one.", "The plan was blocked."
+    if plan and execution and not receipts.undone:
+        yield from ((note.next.replace("{id}", receipts.incident), sentence(note)) for note in plan.losses if note.next)
+    if execution and execution.deviations:
+        yield "Find out why before running this action again.", "The result differed from the plan."
+    if receipts.undos:
+        yield "Write down what made the undo necessary.", "An undo was started."
+    if receipts.verification and any(check.result == "not_run" for check in receipts.verification.checks):
+        yield "Make sure that every check can run before the next incident.", "At least one check could not run."
+    if (waited := seconds_waiting(spans_of(receipts))) > LONG_WAIT.total_seconds():
+        yield "Agree on who can approve and resume, and how to reach them.", f"Waiting took {duration(waited)}."
+    if receipts.drill:
+        return
+    if not receipts.last_rehearsal:
+        yield _REHEARSE, "No rehearsal was on record."
+    elif (age := receipts.opened_at - receipts.last_rehearsal) > STALE_REHEARSAL:
+        yield _REHEARSE, f"The last rehearsal was {count(age.days, 'day')} old."

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import write_atomically
-from runbook_lib.report.markup import Verbatim
-from runbook_lib.report.postmortem.document import Task
+from runbook_lib.report.document import Task
+from runbook_lib.report.words import Verbatim
 
 NOTES_FILE = "notes.txt"
 MAX_NOTES_BYTES = 1_000_000

@@ -8,8 +8,8 @@ from runbook_lib.gate.rules import CHECKS
 from runbook_lib.gate.vocabulary import ACTIONS, RESOLVED, SYMPTOMS, VERIFIED, Layer, State
 from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import Receipts
-from runbook_lib.report.postmortem.course import fully_undone
-from runbook_lib.report.postmortem.document import Answer, Answers, Mark, Task
+from runbook_lib.report.document import Answer, Answers, Mark, Task
+from runbook_lib.report.timeline import fully_undone
 from runbook_lib.report.words import BASES, basis_of, count, lower_first, sentences, size
 
 _TROUBLE = {

@@ -3,9 +3,10 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from runbook_lib.gate.vocabulary import STAGES, State
-from runbook_lib.incident.receipts import Receipts
-from runbook_lib.report.postmortem.document import Bar, Chart
+from runbook_lib.gate.vocabulary import STAGES, VERIFIED, State
+from runbook_lib.incident.assessment import Assessment
+from runbook_lib.incident.receipts import Receipts, TargetReceipt
+from runbook_lib.report.document import Bar, Chart
 from runbook_lib.report.words import Tone, duration
 
 SHORTEST_WAIT = 2.0  # seconds; a shorter gap is only the next notebook loading
@@ -68,3 +69,24 @@ def chart_of(spans: list[Span]) -> Chart:
         bars.append(Bar(span.label, value, max(length / whole, 0.002), span.tone, min(start / whole, 0.998), hint))
         start += length
     return Chart("Stage by stage (UTC)", bars)
+
+
+def fully_undone(receipts: Receipts) -> bool:
+    return receipts.undone and receipts.undos[-1].finished_at is not None
+
+
+def seconds_to_verified(receipts: Receipts, found: Assessment) -> float | None:
+    verification = receipts.verification if found.state in VERIFIED else None
+    return (verification.at - receipts.opened_at).total_seconds() if verification else None
+
+
+def is_removal(target: TargetReceipt) -> bool:
+    return target.exists and target.effect in ("delete", "unlink")
+
+
+def files_removed(receipts: Receipts) -> int | None:
+    """Only a reset counts what it removed, and only once it has got that far."""
+    if not (receipts.execution and receipts.plan):
+        return 0
+    counted = receipts.execution.removed_files
+    return sum(counted.values()) if counted or not any(map(is_removal, receipts.plan.targets)) else None

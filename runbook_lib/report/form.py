@@ -7,8 +7,8 @@ import ipywidgets
 
 from runbook_lib.errors import explain
 from runbook_lib.incident.store import Store
+from runbook_lib.report.account import NOTES_FILE, TOPICS, read_notes, save_notes
 from runbook_lib.report.postmortem import write_postmortem
-from runbook_lib.report.postmortem.notes import NOTES_FILE, TOPICS, read_notes, save_notes
 from runbook_lib.report.widgets import Panel
 
 

@@ -1,41 +1,87 @@
 """Small file operations that several parts need."""
 
+import fcntl
 import hashlib
 import io
 import os
 import shutil
-import tempfile
-from contextlib import suppress
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 TEMPORARY_PREFIX = ".runbook-"
+# The one name under which a file is written in any folder, so that what a kill leaves is found again.
+PARTIAL = TEMPORARY_PREFIX + "partial"
 
 
 def write_atomically(path: Path, data: bytes | BinaryIO, *, mode: int = 0o600, durable: bool = True) -> None:
     """Replace `path` so that a crash leaves either the old bytes or the new."""
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=TEMPORARY_PREFIX)
+    partial = path.with_name(PARTIAL)
+    with locked(path.parent) as folder:
+        remove_tree(partial)
+        try:
+            with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
+                os.fchmod(stream.fileno(), mode)
+                shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, stream)
+                if durable:
+                    stream.flush()
+                    _sync(stream.fileno())
+            os.replace(partial, path)
+        finally:
+            partial.unlink(missing_ok=True)
+        if durable:
+            _sync(folder)
+
+
+def discard_partial(folder: str | Path) -> None:
+    """Remove what a killed `write_atomically` left in `folder`. It may be a whole copy of a secret."""
+    if os.path.lexists(partial := Path(folder, PARTIAL)):
+        with locked(folder):
+            remove_tree(partial)
+
+
+@contextmanager
+def locked(folder: str | Path, *, wait: bool = True) -> Iterator[int]:
+    """The folder's descriptor, with a lock that ends with this process. Without `wait`, it may raise at once."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        with os.fdopen(descriptor, "wb") as stream:
-            os.fchmod(descriptor, mode)
-            shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, stream)
-            if durable:
-                stream.flush()
-                os.fsync(descriptor)
-        os.replace(temporary, path)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield descriptor
     finally:
-        Path(temporary).unlink(missing_ok=True)
-    if durable:
-        sync(path.parent)
+        os.close(descriptor)
+
+
+def remove_tree(top: str | Path) -> None:
+    """Unlike `shutil.rmtree`, this copes with read-only folders, and with any depth."""
+    pending, folders = [os.fspath(top)], []
+    while pending:
+        with suppress(FileNotFoundError):
+            if stat.S_ISDIR(os.lstat(path := pending.pop()).st_mode):
+                os.chmod(path, 0o700)
+                folders.append(path)
+                pending += [os.path.join(path, name) for name in os.listdir(path)]
+            else:
+                os.unlink(path)
+    for folder in reversed(folders):
+        os.rmdir(folder)
 
 
 def sync(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        _sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):  # on macOS, fsync stops at the drive's own cache
+        with suppress(OSError):  # network disks have no such call
+            fcntl.fcntl(descriptor, full_sync)
 
 
 def set_owner(target: str | Path | int, uid: int, gid: int, *, follow: bool = True) -> None:

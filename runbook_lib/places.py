@@ -1,11 +1,15 @@
 """Where the runbook keeps its own files."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
 from runbook_lib.errors import RunbookError
+from runbook_lib.files import locked, remove_tree
 
 
 def runbook_home() -> Path:
@@ -30,6 +34,42 @@ def private_folder(*names: str) -> Path:
             detail=str(error),
         ) from None
     return folder
+
+
+def scratch_folder() -> AbstractContextManager[Path]:
+    """An empty, private folder for the time of a `with`. If we are killed, the next call removes it."""
+    return _temporary(private_folder("scratch").resolve(), "")
+
+
+def socket_folder() -> AbstractContextManager[Path]:
+    """The same for sockets, whose paths must be shorter than RUNBOOK_HOME or TMPDIR may be."""
+    return _temporary(Path("/tmp"), "runbook-sockets-")
+
+
+def clear_scratch() -> None:
+    _clear_abandoned(runbook_home() / "scratch", "")
+
+
+@contextmanager
+def _temporary(parent: Path, prefix: str) -> Iterator[Path]:
+    _clear_abandoned(parent, prefix)
+    with ExitStack() as stack:
+        while True:
+            folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+            with suppress(FileNotFoundError):  # until it is locked, another process may take it for abandoned
+                stack.enter_context(locked(folder))
+                stack.callback(remove_tree, folder)
+                # The lock stays on the outer folder, because `write_atomically` locks the one that it writes in.
+                (folder / "in").mkdir(0o700)
+                break
+        yield folder / "in"
+
+
+def _clear_abandoned(parent: Path, prefix: str) -> None:
+    for folder in parent.glob(prefix + "*"):
+        with suppress(OSError), locked(folder, wait=False):
+            if folder.lstat().st_uid == os.geteuid():
+                remove_tree(folder)
 
 
 def snapshot_folder(backup_dir: str | Path | None) -> Path:

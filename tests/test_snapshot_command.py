@@ -85,4 +85,4 @@ def test_a_rehearsal_fails_when_openclaw_cannot_use_the_copy(make_sandbox):
     sandbox.config.write_text(sandbox.config.read_text().replace("{", '{"typo": 1,', 1))
     archive = ask(sandbox, "snapshot", "create", code=0)["archive"]
     assert ask(sandbox, "snapshot", "verify", archive, "--rehearse", code=1)["error"]["code"] == "rehearsal_failed"
-    assert not os.listdir(sandbox.root / "runbook/rehearsals")
+    assert not os.listdir(sandbox.root / "runbook/scratch")

@@ -1,7 +1,6 @@
 """Earlier versions of a file in the runbook's snapshots."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from runbook_lib import snapshot
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.store import readable_records
-from runbook_lib.places import snapshot_folder
+from runbook_lib.places import scratch_folder, snapshot_folder
 from runbook_lib.snapshot.database import PARTS
 from runbook_lib.snapshot.model import SUFFIX
 from runbook_lib.text import moment
@@ -84,8 +83,8 @@ class Archives:
 
 @contextmanager
 def unpacked_database(taken: snapshot.Snapshot, path: str) -> Iterator[Path]:
-    """A snapshot's database with its sidecars, in a private folder beside the snapshots."""
-    with tempfile.TemporaryDirectory(prefix=".unpacked-", dir=snapshot_folder(None)) as folder:
+    """A snapshot's database with its sidecars, in a private folder."""
+    with scratch_folder() as folder:
         copy = Path(folder, os.path.basename(path))
         for part in PARTS:
             if path + part in taken.entries:

@@ -1,7 +1,6 @@
 """`snapshot ...`: backups by themselves, outside an incident."""
 
 import os
-import tempfile
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -138,12 +137,12 @@ def _rehearse(archive: Path, to: Path | None, profile: str | None, openclaw: str
     from runbook_lib.openclaw.cli import OpenClaw, find_program, packaged_version
     from runbook_lib.openclaw.install import locate
     from runbook_lib.openclaw.rehearsal import rehearse
-    from runbook_lib.places import private_folder
+    from runbook_lib.places import scratch_folder
 
     program = find_program(openclaw, os.environ)
     live = OpenClaw(program, locate(os.environ, profile, packaged_version(program)))
-    with tempfile.TemporaryDirectory(dir=private_folder("rehearsals")) as scratch:
-        results = rehearse(archive, live, (to or Path(scratch)).resolve())
+    with scratch_folder() as scratch:
+        results = rehearse(archive, live, (to or scratch).resolve())
     if failed := [result for result in results if not result.passed]:
         raise RunbookError(
             "rehearsal_failed",

@@ -17,6 +17,7 @@ from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.openclaw.config import READ_FAILED
 from runbook_lib.openclaw.install import STATE_NAMES, Install
 from runbook_lib.openclaw.releases import VERSION
+from runbook_lib.places import scratch_folder
 from runbook_lib.text import last_lines
 
 # Seconds, by the first words of a command: over six times the slowest run that we have measured.
@@ -97,7 +98,7 @@ def run_limited(
     """Run a program, by default in an empty folder. On a timeout or Ctrl-C, it and its children are ended."""
     # Files, not pipes: a background process that it leaves behind would hold a pipe open.
     with (
-        tempfile.TemporaryDirectory(prefix="runbook-") as empty,
+        scratch_folder() as empty,
         tempfile.TemporaryFile() as out,
         tempfile.TemporaryFile() as err,
     ):

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sqlite3
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from runbook_lib.openclaw.config import dig
+from runbook_lib.places import scratch_folder
 
 # What reading a database of unknown contents can raise. SQLite's own message need not be UTF-8.
 UNREADABLE = (sqlite3.Error, OSError, UnicodeDecodeError)
@@ -47,7 +47,7 @@ def read_only(path: Path) -> Iterator[sqlite3.Connection]:
         elif pending == ["-wal"] and os.path.isfile(real + "-shm") and os.path.getsize(real):
             uri = f"{Path(real).as_uri()}?mode=ro&readonly_shm=1"
         else:
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runbook-")), "copy")
+            copy = Path(stack.enter_context(scratch_folder()), "copy")
             for part in ("", *pending):
                 shutil.copyfile(real + part, f"{copy}{part}")
             with closing(sqlite3.connect(copy)) as recovering:

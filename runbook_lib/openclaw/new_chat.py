@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from runbook_lib.openclaw.cli import OpenClaw, Output, time_limit
 from runbook_lib.openclaw.gateway import gateway_runs, ready_port
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import NOTES_FOLDER, read_text
+from runbook_lib.places import scratch_folder
 from runbook_lib.text import last_lines
 from runbook_lib.waiting import wait_until
 
@@ -65,7 +65,7 @@ def a_gateway(openclaw: OpenClaw) -> Iterator[None]:
         yield
         return
     argv, environ = openclaw.command("gateway", "run", "--bind", "loopback", "--tailscale", "off")
-    with tempfile.TemporaryDirectory(prefix="runbook-") as empty, open(Path(empty, "log"), "wb") as log:
+    with scratch_folder() as empty, open(Path(empty, "log"), "wb") as log:
         process = subprocess.Popen(
             ["/bin/sh", "-c", _TIED_TO_US, "sh", *argv],
             env=environ | _IDLE,

@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.config import read_config
 from runbook_lib.openclaw.databases import UNREADABLE, read_only
 from runbook_lib.openclaw.install import Install
+from runbook_lib.places import scratch_folder
 
 # A config may name installed plugins. These folders hold them, and the shared database lists them.
 _PLUGIN_FOLDERS = ("extensions", "npm", "git")
@@ -20,8 +20,7 @@ _PLUGIN_FOLDERS = ("extensions", "npm", "git")
 @contextmanager
 def _mirrored(install: Install, files: Mapping[Path, bytes]) -> Iterator[tuple[Path, Path]]:
     """A private folder, and in it the config as it would be, with what it includes at the same relative places."""
-    with tempfile.TemporaryDirectory(prefix="runbook-") as name:
-        top = Path(name).resolve()
+    with scratch_folder() as top:
         config, wanted = top / install.config.path.relative_to("/"), [install.config.path, *files]
         contents = {Path(os.path.normpath(path)): data for path, data in files.items()}
         done: set[Path] = set()

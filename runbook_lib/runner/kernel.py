@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
 
 from runbook_lib.errors import RunbookError
+from runbook_lib.places import socket_folder
 from runbook_lib.progress import TERMINAL_VARIABLE
 from runbook_lib.waiting import on_signal
 
@@ -36,8 +36,7 @@ class Kernel(NamedTuple):
 @contextmanager
 def shared_kernel() -> Iterator[Kernel]:
     """Our own interpreter, in our working directory, reached through sockets in a private folder."""
-    # Not TMPDIR: that may be longer than a socket's path is allowed to be.
-    with tempfile.TemporaryDirectory(prefix="runbook-", dir="/tmp") as folder:
+    with socket_folder() as folder:
         manager = AsyncKernelManager(
             transport="ipc",
             ip=f"{folder}/socket",

@@ -5,11 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runbook_lib.notebook import DESK_VARIABLE
+from runbook_lib.places import socket_folder
 from runbook_lib.waiting import on_signal
 
 _QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}
@@ -51,8 +51,8 @@ def open_lab(
     environ = {**os.environ, "JUPYTER_PATH": str(settings), "JUPYTERLAB_WORKSPACES_DIR": str(settings / "workspaces")}
     print("To end JupyterLab, press Ctrl-C twice here, or choose File > Shut Down there.", file=sys.stderr)
     with (
-        tempfile.TemporaryDirectory(prefix="runbook-", dir="/tmp") as sockets,
-        subprocess.Popen(command, env=environ | {"JUPYTER_RUNTIME_DIR": sockets}) as server,
+        socket_folder() as sockets,
+        subprocess.Popen(command, env=environ | {"JUPYTER_RUNTIME_DIR": str(sockets)}) as server,
         on_signal(lambda: None, signal.SIGINT),  # Ctrl-C reaches Lab by itself, which asks before it shuts down
         on_signal(server.terminate, signal.SIGTERM),
     ):

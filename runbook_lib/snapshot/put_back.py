@@ -1,13 +1,12 @@
 """From members back to where they came from."""
 
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from runbook_lib.files import TEMPORARY_PREFIX
+from runbook_lib.files import PARTIAL
 from runbook_lib.paths import ancestors, anchor, owner_among, parent_of
 
 from .compare import locate, same_contents
@@ -47,9 +46,7 @@ class _PutBack:
         self._keys = keys
         self._usable = {"": True}
         self._to_settle: dict[str, Entry] = {}
-        # The same in every call, so that the next one finds what a killed one left.
-        mark = hashlib.sha256(snapshot.created.isoformat().encode()).hexdigest()[:12]
-        self._partial = f"/{TEMPORARY_PREFIX}{mark}.part"
+        self._partial = "/" + PARTIAL
         self._names: dict[str, list[str]] = defaultdict(list)  # of hard-linked files, by first name
         for entry in snapshot.entries.values():
             if entry.hard_link:

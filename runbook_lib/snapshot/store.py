@@ -3,9 +3,8 @@
 import fcntl
 import os
 import re
-import shlex
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,40 +12,23 @@ from itertools import islice
 from pathlib import Path
 
 from runbook_lib.files import sync
-from runbook_lib.paths import ancestors, anchor, outermost
+from runbook_lib.paths import ancestors, anchor
 
 from . import workers
 from .blocks import BlockWriter
 from .errors import SnapshotError, require_room, writing
 from .folders import publish
-from .index import Head, member_name, read_head, write_index
+from .index import Head, read_head, write_index
 from .model import PART_BYTES, SUFFIX, Meter, Progress, Snapshot, Summary, Tree, instructions_for
 from .pack import Packer
 from .parts import SLOTS
 from .reader import read_all
+from .script import restore_script
 from .tree import scan, walk
 
 SCRATCH = ".partial-"
 ROOM_PER_ENTRY = 512  # a compressed header and index row take far less
 STORED_HEADER = 2048  # with a long name and the padding, in a block that is too dense to compress
-
-STEPS = """\
-# How to restore this snapshot with plain tar. Stop everything that uses these files, then
-# run this file with sh, as their owner. Nothing is deleted or merged: what is there now gets a new name.
-set -eu
-archive={archive}
-
-# 1. Check the archive.
-gzip -t "$archive"
-
-# 2. Move aside what is there now.
-suffix=".aside-$(date +%Y%m%dT%H%M%S)-$$"
-aside() {{ if [ -e "$1" ] || [ -L "$1" ]; then mv "$1" "$1$suffix"; fi; }}
-{moves}
-
-# 3. Unpack. To look without restoring, leave out step 2 and put an empty folder in place of /.
-tar -xpzf "$archive" -C / --exclude {index}
-"""
 
 
 def create(
@@ -57,11 +39,13 @@ def create(
     live: bool = False,
     skip_unreadable: bool = False,
     boundary: Iterable[str | Path] = (),
+    displaced: Mapping[str, str] = {},
     progress: Progress | None = None,
 ) -> Snapshot:
     """Archive `roots` into `folder`. The archive gets its name only once it is on disk and has been read back.
 
     With `live`, files may change meanwhile, and a SQLite database in use is stored as one consistent file.
+    `displaced` maps paths, innermost first, to where they may be renamed later: the restore script looks there.
     `progress` counts each byte twice: written, then read back.
     """
     anchored = list(dict.fromkeys(map(anchor, roots)))
@@ -91,11 +75,12 @@ def create(
                 synced = pool.submit(sync, partial)
                 write_index(file, head, tree.entries.values())
             del tree  # the index is about to be read again
-            snapshot = read_all(partial, crew, meter)
+            snapshot = replace(read_all(partial, crew, meter), archive=archive)
             synced.result()
             # A later WAL left beside a restored database would be replayed into it.
-            _publish(partial, archive, in_the_way=[*anchored, *packer.sidecars])
-    return replace(snapshot, archive=archive)
+            script = restore_script(snapshot, partial.stat().st_size, [*anchored, *packer.sidecars], displaced)
+            _publish(partial, archive, script)
+    return snapshot
 
 
 def _room_for(tree: Tree) -> int:
@@ -104,11 +89,9 @@ def _room_for(tree: Tree) -> int:
     return whole + min(max(0, whole - PART_BYTES), SLOTS * PART_BYTES)
 
 
-def _publish(partial: Path, archive: Path, *, in_the_way: list[str]) -> None:
-    moves = "\n".join(f"aside {shlex.quote(path)}" for path in outermost(in_the_way))
-    index = member_name(archive.name.removesuffix(SUFFIX))
+def _publish(partial: Path, archive: Path, script: bytes) -> None:
     steps = _private_file(partial.with_name("steps"))
-    steps.write_bytes(os.fsencode(STEPS.format(archive=shlex.quote(str(archive)), moves=moves, index=index)))
+    steps.write_bytes(script)
     for finished, path in ((steps, instructions_for(archive)), (partial, archive)):
         sync(finished)
         publish(finished, path)

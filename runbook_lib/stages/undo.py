@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from runbook_lib import snapshot
 from runbook_lib.actions import procedure_for
 from runbook_lib.errors import RunbookError, UsageError
-from runbook_lib.files import TEMPORARY_PREFIX
+from runbook_lib.files import PARTIAL
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import starts_as
 from runbook_lib.incident.record import MemoryFile, Undo
@@ -126,7 +126,7 @@ def _is_newer_work(case: Case, source: snapshot.Snapshot, path: str) -> bool:
 
 
 def _is_half_restored(path: str) -> bool:
-    return os.path.basename(path).startswith(TEMPORARY_PREFIX) and path.endswith(".part")
+    return os.path.basename(path) == PARTIAL
 
 
 def _revert(case: Case, direction: Direction, source: snapshot.Snapshot) -> Reversal:

@@ -139,27 +139,33 @@ def _node_for(engines: str, say: Say) -> Path:
 
 
 def _conda_node(say: Say) -> Path:
+    return from_conda_forge("nodejs 24.*", "node-24", say) / "bin/node"
+
+
+def from_conda_forge(spec: str, name: str, say: Say) -> Path:
+    """The cache's folder `name`, with that package installed in it."""
+
     def install(folder: Path) -> None:
         import rattler
 
         async def solve_and_link() -> None:
             virtual = rattler.VirtualPackage.detect()
             gateway = rattler.Gateway(cache_dir=downloads / "index")
-            records = await rattler.solve(["conda-forge"], ["nodejs 24.*"], gateway, virtual_packages=virtual)
+            records = await rattler.solve(["conda-forge"], [spec], gateway, virtual_packages=virtual)
             await rattler.install(
                 records, folder, cache_dir=downloads, alternative_target_prefix=target, show_progress=False
             )
 
-        say("Installing Node 24 from conda-forge into the cache. This happens once.")
+        say(f"Installing {name} from conda-forge into the cache. This happens once.")
         try:
             asyncio.run(solve_and_link())
         except Exception as error:  # rattler's errors share no base class
-            raise _setup_failed("Node 24 could not be fetched from conda-forge.", str(error)) from error
+            raise _setup_failed(f"{name} could not be fetched from conda-forge.", str(error)) from error
         finally:
             shutil.rmtree(downloads, ignore_errors=True)
 
-    target, downloads = cache_folder() / "node-24", cache_folder() / "node-24.downloads"
-    return build_once(target, install) / "bin/node"
+    target, downloads = cache_folder() / name, cache_folder() / f"{name}.downloads"
+    return build_once(target, install)
 
 
 def _run_isolated(command: Sequence[str | Path], node: Path, failure: str) -> str:

@@ -4,12 +4,16 @@ import ast
 import contextlib
 import json
 import os
+import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
+from ipykernel.ipkernel import IPythonKernel
 from IPython.core.getipython import get_ipython
 
 from runbook_lib.errors import RunbookError, UsageError, explain
@@ -88,16 +92,16 @@ def _end_stage(case: Case, error: str | None = None) -> None:
     case.publish()
 
 
-DESK_VARIABLE = "RUNBOOK_DESK"
+LAB_FOLDER_VARIABLE = "RUNBOOK_LAB_FOLDER"
 
 
 def remember(name: str, value: str) -> None:
-    if folder := os.environ.get(DESK_VARIABLE):
+    if folder := os.environ.get(LAB_FOLDER_VARIABLE):
         Path(folder, f".{name}").write_text(value)
 
 
 def recall(name: str) -> str:
-    path = Path(os.environ.get(DESK_VARIABLE, os.devnull), f".{name}")
+    path = Path(os.environ.get(LAB_FOLDER_VARIABLE, os.devnull), f".{name}")
     return path.read_text() if path.is_file() else ""
 
 
@@ -133,3 +137,32 @@ def last_error() -> str:
     """For the command that started this kernel: the failure with its private detail, which no notebook holds."""
     error = explain(getattr(sys, "last_value", None) or RuntimeError())
     return json.dumps([error.exit_code, error.code, error.message, error.next_step, error.detail])
+
+
+_MESSAGING = ("ipykernel", "jupyter_client", "zmq")
+_RETRY_SECONDS = 0.005
+
+
+class StageKernel(IPythonKernel):
+    """Holds Ctrl-C back until a cell's own code runs.
+
+    The stock kernel ignores it between two cells, so the next one would run to its end. Inside its own
+    messaging it raises it, and then never sends the reply that papermill waits for.
+    """
+
+    def pre_handler_hook(self) -> None:
+        for number in (signal.SIGINT, signal.SIGALRM):
+            signal.signal(number, _interrupt_cell)
+
+    def post_handler_hook(self) -> None:
+        """The handlers stay."""
+
+
+def _interrupt_cell(_number: int, innermost: FrameType | None) -> None:
+    for frame, _ in traceback.walk_stack(innermost):
+        if frame.f_globals.get("__name__", "").startswith(_MESSAGING):
+            break
+        # IPython runs each statement of a cell as a module's code.
+        if frame.f_code.co_name == "<module>" and frame.f_back and frame.f_back.f_code.co_name == "run_code":
+            raise KeyboardInterrupt
+    signal.setitimer(signal.ITIMER_REAL, _RETRY_SECONDS)

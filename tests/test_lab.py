@@ -38,7 +38,7 @@ def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_
     memory = {path: digest for path, digest in contents(workspace).items() if path.endswith(".md")}
 
     with jupyterlab(chromium, ["lab"], sandbox.env, sandbox.cwd) as lab:
-        [desk] = (sandbox.root / "runbook/lab").iterdir()
+        [copies] = (sandbox.root / "runbook/lab").iterdir()
 
         def execute_stops_with(words):
             lab.run_all("05_execute.ipynb")
@@ -107,7 +107,7 @@ def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_
 
         set_in_lab(lab, "01_diagnose.ipynb", 'action = "full"', 'action = ""')
         lab.notebook.get_by_text("One chat has gone off track").click()
-        wait_until((desk / ".symptom").exists, "the pick")
+        wait_until((copies / ".symptom").exists, "the pick")
         lab.run_all()
         expect(lab.notebook).to_contain_text("layer session · action new_session · asserted")
 
@@ -116,5 +116,5 @@ def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_
     assert [step["name"] for step in record["execution"]["journal"]].count("reset") == 1
     assert not bystander.exists()
     assert memory.items() <= contents(workspace).items()
-    saved = (desk / "04_approve.ipynb").read_text()
+    saved = (copies / "04_approve.ipynb").read_text()
     assert "approval_required" in saved and str(sandbox.root) not in saved

@@ -27,7 +27,7 @@ from runbook_lib.openclaw.archives import content_hashes
 from runbook_lib.openclaw.install import locate
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.places import notebook_folder
-from runbook_lib.runner.copies import drop_widgets
+from runbook_lib.runner.lab import drop_widgets
 from runbook_lib.training import faults
 from runbook_lib.training.lessons import FOLDER, HOME, Recording, Run
 from runbook_lib.training.model import Behaviour

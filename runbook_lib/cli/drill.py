@@ -87,8 +87,7 @@ def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: b
     from runbook_lib.incident.case import Case, reports_root
     from runbook_lib.openclaw.install import locate
     from runbook_lib.report.postmortem import write_postmortem
-    from runbook_lib.runner.copies import lay_out_stages
-    from runbook_lib.runner.lab import open_lab
+    from runbook_lib.runner.lab import lay_out_stages, open_lab
     from runbook_lib.training.drills import SCENARIOS, environment, inside, play, staged
 
     scenario, reports = SCENARIOS[name], reports_root(locate(os.environ))

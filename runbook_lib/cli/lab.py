@@ -18,8 +18,7 @@ def lab(arguments: tuple[str, ...], profile: str | None, openclaw: str | None) -
     from runbook_lib.openclaw.cli import find_program
     from runbook_lib.openclaw.install import locate
     from runbook_lib.runner import POSTMORTEM, next_stage
-    from runbook_lib.runner.copies import lay_out_stages
-    from runbook_lib.runner.lab import open_lab
+    from runbook_lib.runner.lab import lay_out_stages, open_lab
 
     options = list(arguments)
     case = Case(options.pop(0)) if options and not options[0].startswith("-") else None

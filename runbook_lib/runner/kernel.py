@@ -20,7 +20,7 @@ from runbook_lib.waiting import on_signal
 
 START_SECONDS = 120
 _OPTIONS = (
-    "--IPKernelApp.kernel_class=runbook_lib.runner.stage_kernel.StageKernel",
+    "--IPKernelApp.kernel_class=runbook_lib.notebook.StageKernel",
     "--HistoryManager.enabled=False",
     "--IPKernelApp.capture_fd_output=False",  # progress bars go straight to our terminal
     "--InteractiveShellApp.ignore_cwd=True",  # the operator's folder may hold a `pandas.py`

@@ -1,15 +1,20 @@
-"""Serves a folder of working copies in JupyterLab."""
+"""Lays out working copies of notebooks, and serves them. JupyterLab saves into what it opens: never an original."""
 
+import hashlib
 import json
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from runbook_lib.notebook import DESK_VARIABLE
-from runbook_lib.places import socket_folder
+import nbformat
+
+from runbook_lib.gate.vocabulary import STAGES
+from runbook_lib.incident.store import now
+from runbook_lib.notebook import LAB_FOLDER_VARIABLE
+from runbook_lib.places import notebook_folder, private_folder, socket_folder
 from runbook_lib.waiting import on_signal
 
 _QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}
@@ -35,7 +40,7 @@ def open_lab(
     settings = folder / ".jupyter"
     (kernel := settings / "kernels/python3").mkdir(parents=True, exist_ok=True)
     (settings / "overrides.json").write_text(json.dumps(_QUIET))
-    variables = {**(kernel_env or {}), DESK_VARIABLE: str(folder)}
+    variables = {**(kernel_env or {}), LAB_FOLDER_VARIABLE: str(folder)}
     launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--HistoryManager.enabled=False"]
     # A kernel watches JPY_PARENT_PID, so that it ends with Lab.
     script = f'exec /usr/bin/env {"-i" if kernel_env else ""} JPY_PARENT_PID="$JPY_PARENT_PID" "$@"'
@@ -57,3 +62,52 @@ def open_lab(
         on_signal(server.terminate, signal.SIGTERM),
     ):
         return server.wait()
+
+
+_MADE_FROM = "runbook_original"  # in a copy's metadata: the hash of the cells that it began with
+_BLANK_INCIDENT = 'incident = ""'
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def lay_out_stages(incident: str | None, *, name: str = "") -> Path:
+    """With an incident, its id is filled in. With no `name` either, the copies are new: no old parameter lingers."""
+    folder = private_folder("lab", incident or name or f"new-{now():%Y%m%d-%H%M%S}")
+    copy_notebooks([notebook_folder() / f"{stage}.ipynb" for stage in STAGES], folder, incident=incident)
+    return folder
+
+
+def copy_notebooks(sources: Iterable[Path], folder: Path, *, incident: str | None = None) -> None:
+    for source in sources:
+        notebook = nbformat.read(source, as_version=4)
+        for cell in notebook.cells:
+            if incident and "parameters" in cell.metadata.get("tags", ()):
+                cell.source = cell.source.replace(_BLANK_INCIDENT, f'incident = "{incident}"')
+        place_copy(notebook, folder / source.name)
+
+
+def place_copy(notebook: nbformat.NotebookNode, path: Path) -> None:
+    """A copy may hold the operator's own writing, so it stays. One from another release is moved aside."""
+    original = hashlib.sha256(json.dumps([cell.source for cell in notebook.cells]).encode()).hexdigest()
+    if path.exists():
+        if _made_from(path) == original:
+            drop_widgets(path)
+            return
+        path.rename(path.with_suffix(f".old-{now():%Y%m%d-%H%M%S}.ipynb"))
+    notebook.metadata[_MADE_FROM] = original
+    nbformat.write(notebook, path)
+
+
+def _made_from(copy: Path) -> object:
+    try:
+        return json.loads(copy.read_bytes())["metadata"][_MADE_FROM]
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def drop_widgets(path: Path) -> None:
+    """A saved widget whose kernel is gone shows as an error. Without it, Lab shows the text stored beside it."""
+    if WIDGET.encode() in path.read_bytes():
+        notebook = nbformat.read(path, as_version=4)
+        for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
+            output.get("data", {}).pop(WIDGET, None)
+        nbformat.write(notebook, path)

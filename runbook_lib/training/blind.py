@@ -17,7 +17,7 @@ from runbook_lib.openclaw.install import locate
 from runbook_lib.places import runbook_home
 from runbook_lib.report.tables import table
 from runbook_lib.report.words import View, box
-from runbook_lib.runner.copies import lay_out_stages
+from runbook_lib.runner.lab import lay_out_stages
 from runbook_lib.training.drills import SCENARIOS, Scenario
 from runbook_lib.training.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
 from runbook_lib.training.lessons import paragraph, stack

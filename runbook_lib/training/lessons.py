@@ -16,7 +16,7 @@ from runbook_lib.openclaw.install import Install, locate
 from runbook_lib.places import notebook_folder, private_folder
 from runbook_lib.report.tables import table
 from runbook_lib.report.words import COLOURS, View, inline
-from runbook_lib.runner.copies import copy_notebooks
+from runbook_lib.runner.lab import copy_notebooks
 
 HOME = "/home/you"
 FOLDER = Path(__file__).with_name("recorded")

@@ -5,7 +5,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from runbook_lib.runner.copies import WIDGET
+from runbook_lib.runner.lab import WIDGET
 from runbook_lib.training.exercises import Question
 from runbook_lib.training.lessons import lay_out_lessons, lessons
 from tests.command import runbook

@@ -179,7 +179,7 @@ class NewSession(Procedure):
                 if not (after := self._session(agent, key)) or after.messages:
                     raise self.case.error(NOT_EMPTY.about(detail=output.complaint))
                 # The gateway answers before its hook has written.
-                wait_until(partial(self._copies, agent, key), hook_seconds(openclaw.install))
+                wait_until(partial(self._copies, agent, key), hook_seconds(openclaw))
 
     def _copies(self, agent: Agent, key: str) -> list[Path]:
         older = next(memory.files for memory in self.case.execution.memory if memory.agent == agent.id)

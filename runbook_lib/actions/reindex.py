@@ -92,7 +92,7 @@ class Reindex(Procedure):
         openclaw = self.case.openclaw
         with progress_bar("Index"):
             rebuild_index(openclaw, way, name)
-            if index_faults(openclaw.install, openclaw.install.agent(name)) or self._has_leftovers(name):
+            if index_faults(openclaw, openclaw.agent(name)) or self._has_leftovers(name):
                 rebuild_index(openclaw, "force", name)
 
     def _has_leftovers(self, name: str) -> bool:

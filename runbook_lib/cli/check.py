@@ -45,11 +45,8 @@ def check(
     from runbook_lib.diagnosis import diagnose
     from runbook_lib.gate.choice import choose, first_failing
     from runbook_lib.openclaw.install import require_install
-    from runbook_lib.openclaw.records import release_of
 
     install = require_install(os.environ, profile)
-    if release := release_of(install):
-        install = require_install(os.environ, profile, release)
     findings, right, wrong = diagnose(
         install, agent=agent, fact=fact, wrong_fact=wrong_fact, removed_on_purpose=removed_on_purpose
     )

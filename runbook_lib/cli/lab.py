@@ -15,7 +15,7 @@ from runbook_lib.cli.common import PASSES_ON_OPTIONS, profile_option, program_op
 def lab(arguments: tuple[str, ...], profile: str | None, openclaw: str | None) -> None:
     """Open the stages in JupyterLab. They are working copies, for a new incident or an open one."""
     from runbook_lib.incident.case import Case, reports_root
-    from runbook_lib.openclaw.cli import find_program
+    from runbook_lib.openclaw.host import find_program
     from runbook_lib.openclaw.install import locate
     from runbook_lib.runner import POSTMORTEM, next_stage
     from runbook_lib.runner.lab import lay_out_stages, open_lab

@@ -134,13 +134,13 @@ def prune(keep: int, older_than: int, yes: bool, backup_dir: Path | None, as_jso
 
 def _rehearse(archive: Path, to: Path | None, profile: str | None, openclaw: str | None) -> list["Result"]:
     from runbook_lib.incident.store import record_rehearsal
-    from runbook_lib.openclaw.cli import OpenClaw, find_program, packaged_version
+    from runbook_lib.openclaw.host import Host, find_program, packaged_version
     from runbook_lib.openclaw.install import locate
     from runbook_lib.openclaw.rehearsal import rehearse
     from runbook_lib.places import scratch_folder
 
     program = find_program(openclaw, os.environ)
-    live = OpenClaw(program, locate(os.environ, profile, packaged_version(program)))
+    live = locate(os.environ, profile, packaged_version(program)).on(Host(os.environ, program))
     with scratch_folder() as scratch:
         results = rehearse(archive, live, (to or scratch).resolve())
     if failed := [result for result in results if not result.passed]:
@@ -150,7 +150,7 @@ def _rehearse(archive: Path, to: Path | None, profile: str | None, openclaw: str
             "Run `runbook check`, mend the install, and take a new snapshot.",
             detail="\n".join(f"{result.check}: {result.detail}" for result in failed),
         )
-    record_rehearsal(live.install.state)
+    record_rehearsal(live.state)
     return results
 
 

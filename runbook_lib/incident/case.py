@@ -13,7 +13,7 @@ from runbook_lib.incident.receipts import Step
 from runbook_lib.incident.record import Diagnosis, Execution, Plan, Record, SavedSnapshot
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import Store, install_id, last_rehearsal, new_id, now
-from runbook_lib.openclaw.cli import OpenClaw, find_program, packaged_version
+from runbook_lib.openclaw.host import Host, find_program, packaged_version
 from runbook_lib.openclaw.install import Install, locate, require_install, selector_of
 from runbook_lib.paths import within
 from runbook_lib.places import runbook_home, snapshot_folder
@@ -71,8 +71,8 @@ class Case(Store):
         return locate(os.environ, record.request.profile, version)
 
     @property
-    def openclaw(self) -> OpenClaw:
-        return OpenClaw(self._program, self.install, self.held_locks)
+    def openclaw(self) -> Install:
+        return self.install.on(Host(os.environ, self._program, locks=self.held_locks))
 
     @property
     def _program(self) -> Path:

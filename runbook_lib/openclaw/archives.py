@@ -7,8 +7,8 @@ import zlib
 from fnmatch import fnmatch
 from pathlib import Path
 
-from runbook_lib.openclaw.cli import OpenClaw, Output
 from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.host import Output
 from runbook_lib.openclaw.install import Install
 
 _PAYLOAD = "/payload/posix"
@@ -22,9 +22,9 @@ _SKIPPED = (
 )
 
 
-def preview_roots(openclaw: OpenClaw) -> list[str] | None:
+def preview_roots(install: Install) -> list[str] | None:
     """The folders that its backup would hold, or None if it cannot make one."""
-    output = openclaw.run("backup", "create", "--dry-run", "--json", seconds=120)
+    output = install.run("backup", "create", "--dry-run", "--json", seconds=120)
     assets = dig(output.json, "assets")
     if output.code or not isinstance(assets, list):
         return None
@@ -33,16 +33,16 @@ def preview_roots(openclaw: OpenClaw) -> list[str] | None:
     return [str(dig(item, "sourcePath")) for item in (*assets, *covered)]
 
 
-def create_archive(openclaw: OpenClaw, folder: Path) -> tuple[str | None, Output]:
+def create_archive(install: Install, folder: Path) -> tuple[str | None, Output]:
     """Its path, if one was written."""
-    output = openclaw.run("backup", "create", "--verify", "--json", "--output", str(folder))
+    output = install.run("backup", "create", "--verify", "--json", "--output", str(folder))
     if path := dig(output.json, "archivePath"):
         os.chmod(path, 0o600)  # it holds secrets, and 2026.7 lets everyone read it
     return path, output
 
 
-def verify_archive(openclaw: OpenClaw, path: str) -> Output:
-    return openclaw.run("backup", "verify", path, "--json")
+def verify_archive(install: Install, path: str) -> Output:
+    return install.run("backup", "verify", path, "--json")
 
 
 def known_to_skip(install: Install, paths: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Who is writing to an install, and whether its gateway is ready."""
+"""An install's gateway: who is writing, whether it has started, and the systemd or launchd service behind it."""
 
 import contextlib
 import hashlib
@@ -15,14 +15,15 @@ from typing import NamedTuple
 import psutil
 
 from runbook_lib.files import children
-from runbook_lib.openclaw.cli import OpenClaw, run_limited, time_limit
 from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.databases import json_of
 from runbook_lib.openclaw.install import Install, service_names
 from runbook_lib.openclaw.memory import read_text
 from runbook_lib.waiting import wait_until
 
 # A lock names its owner's pid. A process that began later than this after the lock only reuses the number.
 _CLOCK_SLACK_SECONDS = 60
+_NOT_CHANNELS = re.compile("startup|draining|internal")
 
 
 class Writer(NamedTuple):
@@ -60,19 +61,31 @@ def ready_port(install: Install) -> int | None:
 
 
 def is_ready(port: int) -> bool:
+    """Whether the gateway has started. A channel that fails is no part of that, although /readyz counts it."""
+    try:
+        status, answer = _get(port, "/startupz")
+        if answer is None:  # 2026.7 has no such page
+            status, answer = _get(port, "/readyz")
+            failing = dig(answer, "failing")
+            return status == http.client.OK or bool(failing and not _NOT_CHANNELS.search(str(failing)))
+    except OSError:
+        return False
+    except http.client.HTTPException:
+        return True  # it listens, over TLS
+    return status == http.client.OK
+
+
+def _get(port: int, page: str) -> tuple[int, object]:
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
-        try:
-            connection.request("GET", "/readyz")
-            return connection.getresponse().status == http.client.OK
-        except OSError:
-            return False
-        except http.client.HTTPException:
-            return True  # it listens, over TLS
+        connection.request("GET", page)
+        response = connection.getresponse()
+        return response.status, json_of(response.read())
 
 
 def _lock_files(install: Install) -> list[Path]:
     by_config = f"gateway.{hashlib.sha256(os.fsencode(install.config.path)).hexdigest()[:8]}.lock"
-    in_temp = [Path(temp, f"openclaw-{os.getuid()}", by_config) for temp in {tempfile.gettempdir(), "/tmp"}]
+    user = install.host.owner.uid if install.host.owner else os.getuid()
+    in_temp = [Path(temp, f"openclaw-{user}", by_config) for temp in {tempfile.gettempdir(), "/tmp"}]
     return [*install.state.glob("tmp/openclaw*/gateway.*.lock"), *in_temp]
 
 
@@ -93,11 +106,11 @@ _UNIT_MARKS = ("openclaw_service_marker", "openclaw_service_kind", "gateway")
 _UNIT_COMMAND = re.compile(r"""^\s*execstart\s*=(?=.*openclaw).*[\s"']gateway(?![^\s"'])""", re.MULTILINE)
 
 
-def active_service(openclaw: OpenClaw, present: list[Writer]) -> set[int] | None:
+def active_service(install: Install, present: list[Writer]) -> set[int] | None:
     """The pids of the managed service, if it runs or is about to be started again; otherwise None."""
-    if not present and not any(map(os.path.exists, _service_files(openclaw.install))):
+    if not present and not any(map(os.path.exists, _service_files(install))):
         return None
-    service = dig(openclaw.run("gateway", "status", "--json", "--no-probe").json, "service")
+    service = dig(install.run("gateway", "status", "--json", "--no-probe").json, "service")
     at_rest = dig(service, "runtime.status") == "stopped" and dig(service, "runtime.subState") != "auto-restart"
     if dig(service, "loaded") is not True or at_rest:
         return None
@@ -119,8 +132,9 @@ def foreign_unit(install: Install) -> Path | None:
     program = shutil.which("systemctl", path=install.environ.get("PATH"))
     if not unit or not program:
         return None
+    seconds = install.host.time_limit("systemctl")
     enabled, shown = (
-        run_limited([program, *args, unit.name], install.environ, seconds=time_limit("systemctl"), name="`systemctl`")
+        install.host.run([program, *args, unit.name], install.environ, seconds=seconds, name="`systemctl`")
         for args in (["is-enabled"], ["show", "--property=ActiveState,MainPID"])
     )
     if enabled.code or re.search(r"ActiveState=(inactive|failed)", shown.stdout):
@@ -129,26 +143,26 @@ def foreign_unit(install: Install) -> Path | None:
     return None if main and _family(int(main[1])) & {writer.pid for writer in writers(install)} else unit
 
 
-def stop_service(openclaw: OpenClaw) -> str:
+def stop_service(install: Install) -> str:
     """What OpenClaw said if it refused, otherwise nothing.
 
     Only for an active service: with none loaded, the same command ends a foreground gateway.
     """
-    output = openclaw.run(*openclaw.install.dialect.stop_service)
+    output = install.run(*install.dialect.stop_service)
     if output.code:
         return output.complaint or f"Exit code {output.code}"
-    wait_until(lambda: not writers(openclaw.install), time_limit("gateway stop"))
+    wait_until(lambda: not writers(install), install.host.time_limit("gateway stop"))
     return ""
 
 
-def start_service(openclaw: OpenClaw) -> bool:
+def start_service(install: Install) -> bool:
     """Whether the service runs afterwards. A gateway with a usable config is awaited."""
-    install, output = openclaw.install, openclaw.run("gateway", "start", "--json")
+    output = install.run("gateway", "start", "--json")
     # 2026.7 exits with 0 although it has found no service to start.
     if not output.code and dig(output.json, "result") != "not-loaded" and not install.config.problem:
-        return wait_until(lambda: ready_port(install), time_limit("gateway start"))
+        return wait_until(lambda: ready_port(install), install.host.time_limit("gateway start"))
     # A service that refused to stop refuses to start too, and has run all along.
-    return bool(output.code and active_service(openclaw, writers(install)))
+    return bool(output.code and active_service(install, writers(install)))
 
 
 def _family(pid: int) -> set[int]:

@@ -2,8 +2,8 @@
 
 import re
 
-from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.install import Install
 
 # Narrowest first. `reset` exists only where the dialect says so.
 REBUILDS = {
@@ -13,15 +13,15 @@ REBUILDS = {
 }
 
 
-def rebuild_index(openclaw: OpenClaw, way: str, agent: str | None = None) -> str:
+def rebuild_index(install: Install, way: str, agent: str | None = None) -> str:
     """By default for every agent. Returns what it said; on 2026.7 only the index itself shows whether it worked."""
-    outputs = [openclaw.run("memory", *command, *(["--agent", agent] if agent else [])) for command in REBUILDS[way]]
+    outputs = [install.run("memory", *command, *(["--agent", agent] if agent else [])) for command in REBUILDS[way]]
     return outputs[-1].complaint
 
 
-def embedding_errors(openclaw: OpenClaw, agent: str) -> list[str]:
+def embedding_errors(install: Install, agent: str) -> list[str]:
     """Have it embed one word."""
-    output = openclaw.run("memory", "status", "--deep", "--agent", agent, "--json")
+    output = install.run("memory", "status", "--deep", "--agent", agent, "--json")
     if isinstance(statuses := output.json, list):
         probes = (dig(status, "embeddingProbe") for status in statuses)
         return [str(dig(probe, "error")) for probe in probes if dig(probe, "ok") is False]

@@ -3,8 +3,9 @@
 import os
 import pwd
 import re
+import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dotenv import dotenv_values
@@ -12,8 +13,10 @@ from dotenv import dotenv_values
 from runbook_lib.errors import UsageError
 from runbook_lib.files import is_readable
 from runbook_lib.openclaw.agents import Agent, Surroundings, agents_of, expand_home, guess_config
-from runbook_lib.openclaw.config import Config, copies_of, read_config
-from runbook_lib.openclaw.releases import Dialect, dialect_of
+from runbook_lib.openclaw.config import READ_FAILED, Config, copies_of, read_config
+from runbook_lib.openclaw.databases import rows
+from runbook_lib.openclaw.host import Host, Output, does_not_start, packaged_version
+from runbook_lib.openclaw.releases import DIALECTS, VERSION, Dialect, dialect_of
 
 _PATH_VARIABLES = (
     "OPENCLAW_HOME",
@@ -26,11 +29,17 @@ _CHOOSERS = ("HOME", "OPENCLAW_PROFILE", *_PATH_VARIABLES)
 STATE_NAMES = (".openclaw", ".clawdbot")
 SHARED_DATABASE = "<shared database>"  # its role
 _CONFIG_NAMES = ("openclaw.json", "clawdbot.json")
+_QUIET = {"NO_COLOR": "1", "OPENCLAW_NO_AUTO_UPDATE": "1"}
+# These would send a command to an install that we cannot see.
+_ELSEWHERE = ("OPENCLAW_CONTAINER", "OPENCLAW_GATEWAY_URL")
 _PROFILE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 @dataclass(frozen=True)
 class Install:
+    """An install as it was when it was read. Whatever changes its config calls `reread`."""
+
+    host: Host
     dialect: Dialect
     profile: str | None  # given as --profile
     selector: Mapping[str, str]  # the variables that chose this install
@@ -85,6 +94,51 @@ class Install:
             detail=f"{name} is not one of: {known}",
         )
 
+    def on(self, host: Host) -> "Install":
+        return replace(self, host=host)
+
+    def reread(self) -> "Install":
+        return locate(self.host.environ, self.profile, self.dialect.release).on(self.host)
+
+    def command(self, *args: str) -> tuple[list[str], dict[str, str]]:
+        """The arguments and the environment that aim a subcommand of OpenClaw's at this install."""
+        environ = {name: value for name, value in self.environ.items() if name not in (*_ELSEWHERE, "FORCE_COLOR")}
+        if self.dialect.moves_legacy_state and self.state.name == STATE_NAMES[1]:
+            environ["OPENCLAW_STATE_DIR"] = str(self.state)
+        profile = ["--profile", self.profile] if self.profile else []
+        return [str(self.host.program), *profile, *args], environ | _QUIET
+
+    def run(self, *args: str, env: Mapping[str, str] | None = None, seconds: float | None = None) -> Output:
+        """Run a subcommand. A non-zero exit is the caller's to judge; only a timeout raises."""
+        argv, environ = self.command(*args)
+        limit = seconds or self.host.time_limit(" ".join(args))
+        try:
+            return self.host.run(argv, {**environ, **(env or {})}, seconds=limit, name=f"`openclaw {args[0]}`")
+        finally:
+            self.hand_over()
+
+    def hand_over(self) -> None:
+        """After root has written to another user's install. OpenClaw keeps a cache in the home, too."""
+        self.host.hand_over([*self.roots, self.home / ".cache"])
+
+    def version(self) -> str:
+        """Of the program, which need not be the one that wrote these files."""
+        if packaged := packaged_version(self.host.program):
+            return packaged
+        output = self.run("--version")
+        if output.code or not (match := VERSION.search(output.stdout)):
+            raise does_not_start(output.complaint)
+        return match[0]
+
+    def validate(self, env: Mapping[str, str] | None = None) -> tuple[bool | None, str]:
+        """Whether OpenClaw accepts the config (None if it would not say), and its private complaint."""
+        output = self.run("config", "validate", "--json", env=env)
+        answer = output.json if isinstance(output.json, dict) else {}
+        if not isinstance(answer.get("valid"), bool):
+            return None, output.complaint
+        issues = "\n".join(f"{issue.get('path')}: {issue.get('message')}" for issue in answer.get("issues", []))
+        return None if READ_FAILED in issues else answer["valid"] and not output.code, issues
+
 
 def selector_of(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that decide which install is meant. Paths are made absolute: we run OpenClaw elsewhere."""
@@ -100,7 +154,7 @@ def selector_of(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def locate(environ: Mapping[str, str], profile: str | None = None, version: str | None = None) -> Install:
-    """The install that `openclaw [--profile P]` would use. With no `version`, the config's own stamp decides."""
+    """The install that `openclaw [--profile P]` would use. With no `version`, its own files decide."""
     if profile and not _PROFILE.fullmatch(profile):
         raise UsageError("bad_profile", "The value of `profile` is no profile name.", "Use letters, digits, _ and -.")
     selector = selector_of(environ)
@@ -119,10 +173,24 @@ def locate(environ: Mapping[str, str], profile: str | None = None, version: str 
 
     config = read_config(config_path, env)
     readable = guess_config(config, env) if config.problem else config
-    dialect = dialect_of(version or str(readable.get("meta.lastTouchedVersion")))
+    dialect = dialect_of(version or _release_of(readable, state, env))
     agents = agents_of(readable, Surroundings(dialect, env, home, state), guessed=bool(config.problem))
     credentials = expand_home(env.get("OPENCLAW_OAUTH_DIR") or str(state / "credentials"), home)
-    return Install(dialect, profile or None, selector, env, home, state, config, credentials, agents)
+    return Install(
+        Host(dict(environ)), dialect, profile or None, selector, env, home, state, config, credentials, agents
+    )
+
+
+def _release_of(config: Config, state: Path, environ: Mapping[str, str]) -> str | None:
+    """By the config's stamp; without one, by the schema of the agents' databases, or else the program on PATH."""
+    if stamp := config.get("meta.lastTouchedVersion"):
+        return str(stamp)
+    databases = state.glob("agents/*/agent/openclaw-agent.sqlite")
+    schemas = [schema for database in databases for schema in rows(database, "PRAGMA user_version")]
+    if known := [dialect.release for dialect in DIALECTS if dialect.agent_schema in schemas]:
+        return known[0]
+    program = shutil.which("openclaw", path=environ.get("PATH", ""))
+    return packaged_version(Path(program)) if program else None
 
 
 def require_install(environ: Mapping[str, str], profile: str | None = None, version: str | None = None) -> Install:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import children
-from runbook_lib.openclaw.cli import OpenClaw, Output, time_limit
 from runbook_lib.openclaw.gateway import gateway_runs, ready_port
+from runbook_lib.openclaw.host import Output
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import NOTES_FOLDER, read_text
 from runbook_lib.places import scratch_folder
@@ -28,10 +28,10 @@ _IDLE = {
 _TIED_TO_US = 'exec 3<&0; (read -r _ <&3; kill $$) & exec "$@" </dev/null 3<&-'
 
 
-def reset_chat(openclaw: OpenClaw, key: str) -> Output:
+def reset_chat(install: Install, key: str) -> Output:
     """Through the port that this install's gateway really has, whatever the config says."""
-    port = ready_port(openclaw.install)
-    return openclaw.run(
+    port = ready_port(install)
+    return install.run(
         *("gateway", "call", "sessions.reset", "--params", json.dumps({"key": key, "reason": "new"})),
         *("--json", "--timeout", _CALL_MILLISECONDS),
         env={"OPENCLAW_GATEWAY_URL": ""} | ({"OPENCLAW_GATEWAY_PORT": str(port)} if port else {}),
@@ -58,13 +58,12 @@ def hook_notes(workspace: Path, key: str) -> list[Path]:
 
 
 @contextmanager
-def a_gateway(openclaw: OpenClaw) -> Iterator[None]:
+def a_gateway(install: Install) -> Iterator[None]:
     """The one that runs, or else one of our own for the moment: on loopback, without channels or scheduled jobs."""
-    install = openclaw.install
     if gateway_runs(install):
         yield
         return
-    argv, environ = openclaw.command("gateway", "run", "--bind", "loopback", "--tailscale", "off")
+    argv, environ = install.command("gateway", "run", "--bind", "loopback", "--tailscale", "off")
     with scratch_folder() as empty, open(Path(empty, "log"), "wb") as log:
         process = subprocess.Popen(
             ["/bin/sh", "-c", _TIED_TO_US, "sh", *argv],
@@ -76,7 +75,8 @@ def a_gateway(openclaw: OpenClaw) -> Iterator[None]:
             start_new_session=True,
         )
         try:
-            in_time = wait_until(lambda: process.poll() is not None or ready_port(install), time_limit("gateway run"))
+            limit = install.host.time_limit("gateway run")
+            in_time = wait_until(lambda: process.poll() is not None or ready_port(install), limit)
             if not in_time or process.poll() is not None:
                 raise RunbookError(
                     "gateway_did_not_start",

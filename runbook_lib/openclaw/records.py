@@ -8,15 +8,6 @@ from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.databases import json_of, rows
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import read_text
-from runbook_lib.openclaw.releases import DIALECTS
-
-
-def release_of(install: Install) -> str | None:
-    """For a config without a version stamp: the release whose schema the agents' databases have."""
-    if install.config.get("meta.lastTouchedVersion"):
-        return None
-    schemas = [schema for agent in install.agents for schema in rows(agent.database, "PRAGMA user_version")]
-    return next((dialect.release for dialect in DIALECTS if dialect.agent_schema in schemas), None)
 
 
 def written_configs(install: Install) -> list[str]:

@@ -6,6 +6,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,8 @@ def redirected(live: Install, root: Path, links: Iterable[str]) -> Install:
     )
     if (database := inside(live.database)).is_file() and not is_damaged(database):
         rewrite_texts(database, lambda text: recorded.sub(lambda match: str(inside(match[0])), text))
-    return locate(environ, version=live.dialect.release)
+    copied = locate(environ, version=live.dialect.release)
+    return copied.on(replace(copied.host, program=live.host.program))
 
 
 def search_by_keywords(copy: Install) -> None:
@@ -72,10 +74,10 @@ def search_by_keywords(copy: Install) -> None:
     copy.config.path.write_text(json.dumps(data))
 
 
-def rewrite_texts(database: Path, replace: Callable[[str], str]) -> None:
-    """Pass every text through `replace`, as many columns hold absolute paths. Only ever for a copy."""
+def rewrite_texts(database: Path, change: Callable[[str], str]) -> None:
+    """Pass every text through `change`, as many columns hold absolute paths. Only ever for a copy."""
     with closing(sqlite3.connect(database)) as connection, connection:
-        connection.create_function("moved", 1, lambda old: replace(old) if isinstance(old, str) else old)
+        connection.create_function("moved", 1, lambda old: change(old) if isinstance(old, str) else old)
         connection.execute("PRAGMA secure_delete = ON")
         columns = connection.execute(
             "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"

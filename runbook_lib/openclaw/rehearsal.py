@@ -8,8 +8,8 @@ from typing import NamedTuple
 from runbook_lib import snapshot
 from runbook_lib.errors import UsageError
 from runbook_lib.openclaw.agents import Agent
-from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.indexing import rebuild_index
+from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
 from runbook_lib.openclaw.redirect import redirected, search_by_keywords
 from runbook_lib.openclaw.turn import search
@@ -23,9 +23,9 @@ class Result(NamedTuple):
     detail: str = ""
 
 
-def rehearse(archive: Path, live: OpenClaw, folder: Path) -> list[Result]:
+def rehearse(archive: Path, live: Install, folder: Path) -> list[Result]:
     """Restore into `folder`, then validate the copy's config and search each of its agents' memory."""
-    if route(live.install.config.path)[-1] not in snapshot.read_index(archive).entries:
+    if route(live.config.path)[-1] not in snapshot.read_index(archive).entries:
         raise UsageError(
             "not_this_install",
             "This snapshot does not hold the selected install's config, so OpenClaw cannot be run on it.",
@@ -35,20 +35,20 @@ def rehearse(archive: Path, live: OpenClaw, folder: Path) -> list[Result]:
         restored = snapshot.restore(archive, folder, progress=progress)
     links = [path for path, entry in restored.entries.items() if entry.kind == "symlink"]
     with progress_bar("Rehearsal"):
-        return list(_checks(OpenClaw(live.program, redirected(live.install, folder, links))))
+        return list(_checks(redirected(live, folder, links)))
 
 
-def _checks(copy: OpenClaw) -> Iterator[Result]:
+def _checks(copy: Install) -> Iterator[Result]:
     accepted, complaint = copy.validate()
     yield Result("config_valid", bool(accepted), complaint)
     if accepted:
-        search_by_keywords(copy.install)
+        search_by_keywords(copy)
         said = rebuild_index(copy, "force")
-        for agent in copy.install.agents:
+        for agent in copy.agents:
             yield _search(copy, agent, said)
 
 
-def _search(copy: OpenClaw, agent: Agent, complaint: str) -> Result:
+def _search(copy: Install, agent: Agent, complaint: str) -> Result:
     check = f"memory_searchable ({agent.id})"
     # Every release indexes these, unless they are links.
     notes = [path for path in memory_files(agent.workspace) if path.name != "USER.md" and not path.is_symlink()]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.openclaw.agents import expand_home
-from runbook_lib.openclaw.cli import OpenClaw, Output
 from runbook_lib.openclaw.config import strings_in
+from runbook_lib.openclaw.host import Output
 from runbook_lib.openclaw.install import STATE_NAMES, Install
 from runbook_lib.openclaw.records import attestation_of
 
@@ -53,13 +53,12 @@ def _markers(install: Install, workspace: Path) -> list[Path]:
     return [path for path in (Path(f"{workspace}.attested"), legacy) if not path.is_relative_to(install.state)]
 
 
-def run_reset(openclaw: OpenClaw, scope: str) -> Output:
-    return openclaw.run("reset", "--scope", scope, "--yes", "--non-interactive")
+def run_reset(install: Install, scope: str) -> Output:
+    return install.run("reset", "--scope", scope, "--yes", "--non-interactive")
 
 
-def run_dry_run(openclaw: OpenClaw, scope: str) -> tuple[Output, "DryRun"]:
-    install = openclaw.install
-    output = openclaw.run("reset", "--dry-run", "--scope", scope, "--yes", "--non-interactive")
+def run_dry_run(install: Install, scope: str) -> tuple[Output, "DryRun"]:
+    output = install.run("reset", "--dry-run", "--scope", scope, "--yes", "--non-interactive")
     home = Home(str(install.home), "$OPENCLAW_HOME" if "OPENCLAW_HOME" in install.environ else "~")
     expected = [str(doomed.path) for doomed in doomed_paths(install, scope)]
     return output, read_dry_run(output.stdout, output.stderr, expected, home)

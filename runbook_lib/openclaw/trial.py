@@ -7,7 +7,6 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.config import read_config
 from runbook_lib.openclaw.databases import UNREADABLE, read_only
 from runbook_lib.openclaw.install import Install
@@ -43,9 +42,8 @@ def install_with(install: Install, files: Mapping[Path, bytes]) -> Install:
     return replace(install, config=config, agents=install.agents_in(config))
 
 
-def verdict_on(openclaw: OpenClaw, files: Mapping[Path, bytes]) -> tuple[bool | None, str]:
+def verdict_on(install: Install, files: Mapping[Path, bytes]) -> tuple[bool | None, str]:
     """What `OpenClaw.validate` would say then."""
-    install = openclaw.install
     with _mirrored(install, files) as (top, config):
         state = top / "trial-state"
         (database := state / install.database.relative_to(install.state)).parent.mkdir(parents=True)
@@ -56,7 +54,7 @@ def verdict_on(openclaw: OpenClaw, files: Mapping[Path, bytes]) -> tuple[bool | 
                 ours.backup(copy)
         roots = list(filter(None, install.environ.get("OPENCLAW_INCLUDE_ROOTS", "").split(os.pathsep)))
         roots += [*(f"{top}{root}" for root in roots), str(install.config.path.parent)]
-        return openclaw.validate(
+        return install.validate(
             {
                 "OPENCLAW_CONFIG_PATH": str(config),
                 "OPENCLAW_STATE_DIR": str(state),

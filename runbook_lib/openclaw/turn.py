@@ -2,8 +2,9 @@
 
 import secrets
 
-from runbook_lib.openclaw.cli import OpenClaw, Output, time_limit
 from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.host import Output
+from runbook_lib.openclaw.install import Install
 
 _TURN_SECONDS = 180
 _TASK = (
@@ -14,20 +15,20 @@ _TASK = (
 
 
 def search(
-    openclaw: OpenClaw, agent: str, query: str, *, builds_index: bool = False
+    install: Install, agent: str, query: str, *, builds_index: bool = False
 ) -> tuple[list[tuple[str, str]] | None, Output]:
     """The path and snippet of each hit, or None if the search itself failed."""
-    seconds = time_limit("memory index" if builds_index else "memory search")
-    output = openclaw.run("memory", "search", f"--query={query}", "--agent", agent, "--json", seconds=seconds)
+    seconds = install.host.time_limit("memory index" if builds_index else "memory search")
+    output = install.run("memory", "search", f"--query={query}", "--agent", agent, "--json", seconds=seconds)
     results = dig(output.json, "results")
     if output.code or not isinstance(results, list):
         return None, output
     return [(str(dig(hit, "path")), str(dig(hit, "snippet"))) for hit in results], output
 
 
-def run_task(openclaw: OpenClaw, agent: str, *, query: str, out: str, local: bool) -> tuple[bool, Output]:
+def run_task(install: Install, agent: str, *, query: str, out: str, local: bool) -> tuple[bool, Output]:
     """Whether the model took its turn, in a session of its own. Whether it did the job, only the file can say."""
-    output = openclaw.run(
+    output = install.run(
         "agent",
         *(["--local"] if local else []),
         *("--agent", agent, "--session-key", f"agent:{agent}:runbook-{secrets.token_hex(4)}"),

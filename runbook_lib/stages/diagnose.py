@@ -1,7 +1,6 @@
 """01: copy first, read the files, and only then ask OpenClaw."""
 
 import os
-from dataclasses import replace
 from typing import NamedTuple
 
 from runbook_lib.diagnosis import diagnose
@@ -60,7 +59,7 @@ def name_the_layer(case: Case, opening: Opening) -> None:
 
     # The files come first, because asking OpenClaw can change the evidence.
     findings = findings_given(True)
-    openclaw = replace(openclaw, install=install)
+    openclaw = install.on(openclaw.host)
     with progress_bar("Asking OpenClaw"), noting_migration(case):
         accepted, complaint = openclaw.validate()
         if not accepted:

@@ -50,7 +50,7 @@ MOUNTED = reason(
 
 def hazards(case: Case, targets: list[Target], tree: Tree) -> list[Reason]:
     roles = {target.path: target.role for target in targets}
-    program = case.openclaw.program
+    program = case.openclaw.host.program
     needed = {
         HOLDS_CWD: [Path.cwd()],
         HOLDS_RUNBOOK: [Path(sys.executable), Path(sys.prefix), Path(__file__)],

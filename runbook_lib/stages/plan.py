@@ -38,7 +38,7 @@ def make_plan(case: Case) -> None:
 def fresh_plan(case: Case, *, with_official_preview: bool) -> Plan:
     action, openclaw, record = case.action, case.openclaw, case.read()
     gateway, in_the_way = gateway_outlook(case)
-    with noting_migration(case), ThreadPoolExecutor(openclaw.install.dialect.commands_at_once) as pool:
+    with noting_migration(case), ThreadPoolExecutor(openclaw.dialect.commands_at_once) as pool:
         previewed = pool.submit(procedure_for(case).preview)
         official = pool.submit(preview_roots, openclaw) if action.is_reset and with_official_preview else None
     preview, install = previewed.result(), case.install

@@ -10,7 +10,7 @@ from runbook_lib.actions.onboarding import ONBOARDING
 from runbook_lib.gate.reasons import Reason
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import AgentMemory, Canary
-from runbook_lib.openclaw.cli import CommandTimeoutError, run_limited, time_limit
+from runbook_lib.openclaw.host import CommandTimeoutError, run_limited
 from runbook_lib.openclaw.turn import run_task, search
 from runbook_lib.stages import verification_notes as why
 
@@ -26,7 +26,7 @@ class Probes:
         self.canaries = {one.agent: one for one in self._record.canaries}
 
     def validate(self) -> Result:
-        if self.openclaw.install.config.problem == "missing":
+        if self.openclaw.config.problem == "missing":
             commands = [remark.detail for remark in self._plan.remarks if remark.code == ONBOARDING.code]
             return "failed", why.CONFIG_GONE.about(detail="".join(commands))
         accepted, complaint = self.openclaw.validate()
@@ -67,7 +67,7 @@ class Probes:
             output = run_limited(
                 ["/bin/sh", "-c", record.request.outcome_check or ""],
                 os.environ,
-                seconds=time_limit("agent"),
+                seconds=self.openclaw.host.time_limit("agent"),
                 name="Your command",
                 cwd=record.working_folder if os.path.isdir(record.working_folder) else None,
             )

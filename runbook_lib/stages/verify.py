@@ -56,7 +56,7 @@ class Checks:
     def __init__(self, case: Case, background: ThreadPoolExecutor) -> None:
         self._case, self._background = case, background
         self._probes = Probes(case)
-        self._install = self._probes.openclaw.install
+        self._install = self._probes.openclaw
         self._memories = case.execution.memory
         self._through_gateway = gateway_runs(self._install)
         self._validation: Future[Result] | None = None

@@ -98,7 +98,7 @@ def _stop_service(case: Case) -> None:
 
 def restart_service(case: Case) -> None:
     with contextlib.suppress(RunbookError):  # the record keeps the debt, and verification reports it
-        if case.read().service_stopped and start_service(replace(case.openclaw, held_locks=())):
+        if case.read().service_stopped and start_service(case.openclaw.on(replace(case.openclaw.host, locks=()))):
             case.write(service_stopped=False)
 
 

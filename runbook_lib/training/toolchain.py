@@ -14,7 +14,7 @@ import platformdirs
 from filelock import FileLock
 
 from runbook_lib.errors import RunbookError, UsageError
-from runbook_lib.openclaw.cli import packaged_version
+from runbook_lib.openclaw.host import packaged_version
 from runbook_lib.openclaw.releases import TESTED, VERSION
 
 Say = Callable[[str], None]

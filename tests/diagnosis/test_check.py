@@ -12,8 +12,8 @@ import pytest
 from runbook_lib.diagnosis import diagnose, fact_failures, index_faults
 from runbook_lib.diagnosis.probe import provider_findings
 from runbook_lib.openclaw.chats import sessions_of
-from runbook_lib.openclaw.cli import OpenClaw
 from runbook_lib.openclaw.databases import holdings
+from runbook_lib.openclaw.host import Host
 from runbook_lib.openclaw.install import locate
 from runbook_lib.openclaw.prompt import prompt_of
 from runbook_lib.training import faults
@@ -128,8 +128,8 @@ def test_a_real_reindex_ends_the_findings_and_only_the_probe_sees_a_rejected_key
     assert fact_failures(install, agent=None, fact="Loam", wrong_fact=None) == []
 
     sandbox.model.behaviour = "unauthorised"
-    assert [f.code for f in provider_findings(OpenClaw(toolchain.openclaw, install))] == ["search_key_rejected"]
+    assert [f.code for f in provider_findings(install.on(Host({}, toolchain.openclaw)))] == ["search_key_rejected"]
 
     faults.set_search(sandbox, provider="nonesuch")
-    [unknown] = provider_findings(OpenClaw(toolchain.openclaw, locate(sandbox.env, sandbox.profile)))
+    [unknown] = provider_findings(install.reread().on(Host({}, toolchain.openclaw)))
     assert (unknown.code, "nonesuch" in unknown.detail) == ("search_provider_silent", True)

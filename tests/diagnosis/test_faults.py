@@ -10,7 +10,6 @@ import pytest
 from runbook_lib.diagnosis import diagnose, index_faults
 from runbook_lib.gate.findings import FINDINGS
 from runbook_lib.gate.vocabulary import permitted_actions
-from runbook_lib.openclaw.records import release_of
 from runbook_lib.training import faults
 
 HEALTHY = ([], "none", None)
@@ -205,7 +204,7 @@ def test_a_workspace_behind_an_unset_variable_is_a_question(sandbox, workspace, 
 def test_the_databases_tell_the_release_when_the_config_does_not(sandbox, install):
     with faults.editing_config(sandbox) as config:
         del config["meta"]
-    assert release_of(install()) == sandbox.toolchain.version
+    assert install().dialect.release == sandbox.toolchain.version
 
 
 def test_openclaws_answer_outweighs_ours_unless_a_database_explains_it(sandbox, verdict):

@@ -8,7 +8,7 @@ import pytest
 from runbook_lib.errors import UsageError
 from runbook_lib.openclaw import gateway as service
 from runbook_lib.openclaw.archives import known_to_skip
-from runbook_lib.openclaw.cli import OpenClaw
+from runbook_lib.openclaw.host import Host
 from runbook_lib.openclaw.install import locate, require_install
 from runbook_lib.openclaw.new_chat import hook_seconds
 from runbook_lib.openclaw.releases import TESTED
@@ -136,7 +136,7 @@ def test_a_service_between_two_starts_is_found_by_its_file(tmp_path, monkeypatch
     status = {"service": {"loaded": True, "runtime": {"status": "stopped", "subState": "auto-restart"}}}
     (program := tmp_path / "openclaw").touch(mode=0o700)
     program.write_text(f"#!/bin/sh\necho '{json.dumps(status)}'\n")
-    openclaw = OpenClaw(program, locate({"HOME": str(tmp_path)}, "work"))
+    openclaw = locate({"HOME": str(tmp_path)}, "work").on(Host({}, program))
     assert service.active_service(openclaw, []) is None
     (tmp_path / place).parent.mkdir(parents=True)
     (tmp_path / place).touch()

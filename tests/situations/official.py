@@ -5,7 +5,7 @@ import os
 import tarfile
 from contextlib import suppress
 
-from runbook_lib.openclaw.cli import run_limited
+from runbook_lib.openclaw.host import run_limited
 from tests.situations.catalogue import SITUATIONS
 from tests.situations.trees import picture
 from tests.situations.world import entered

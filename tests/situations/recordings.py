@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from runbook_lib.openclaw.cli import OpenClaw, Output
+from runbook_lib.openclaw.host import Output
+from runbook_lib.openclaw.install import Install
 from runbook_lib.training.toolchain import Toolchain
 from tests.situations.catalogue import SITUATIONS
 from tests.situations.ours import take_through
@@ -17,7 +18,7 @@ from tests.situations.world import entered
 FOLDER = Path(__file__).with_name("recorded")
 _COMMANDS = {"config validate": "validate", "reset --dry-run": "dry run", "reset --scope": "reset"}
 _NEUTRAL_FOLDER = re.compile(r"/\S*/runbook-\w{8}")
-_really_run = OpenClaw.run
+_really_run = Install.run
 
 
 def load(version):
@@ -41,7 +42,7 @@ class Recorder:
 
     @contextmanager
     def listening(self):
-        with mock.patch.object(OpenClaw, "run", lambda openclaw, *args, **_: self._run(openclaw, args)):
+        with mock.patch.object(Install, "run", lambda openclaw, *args, **_: self._run(openclaw, args)):
             yield self
 
     def _run(self, openclaw, args):
@@ -96,7 +97,7 @@ def replaying(name, version, situation=None, claims=None):
     nothing_runs = Toolchain(version, Path(shutil.which("false")), Path(shutil.which("false")))
     with (
         entered(situation or SITUATIONS[name], nothing_runs) as world,
-        mock.patch.object(OpenClaw, "version", lambda _: claims or version),
+        mock.patch.object(Install, "version", lambda _: claims or version),
         mock.patch("runbook_lib.incident.case.packaged_version", lambda _: claims or version),
         mock.patch("os.sync"),
         Player(world.root, load(version)[name]["cli"]).listening() as cli,

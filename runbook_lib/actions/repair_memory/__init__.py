@@ -130,7 +130,7 @@ class RepairMemory(Rewrite):
 
     def _restore(self, plan: Preview, one: Wanted) -> None:
         current, asked = bytes_in(one.path), self.archives.asked_for
-        template = template_lines(self.case.openclaw.program, one.name)
+        template = template_lines(self.case.openclaw.host.program, one.name)
         said = statements(current) | template
         versions = [v for v in self._versions(one, said) if statements(v.data) - said and not self._holds_wrong(v.data)]
         last_indexed = next((statements(v.data) for v in versions if v.label.startswith("index")), set())

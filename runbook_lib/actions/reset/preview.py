@@ -65,7 +65,7 @@ IGNORE_ONBOARDING = reason(
 
 def preview_reset(case: Case) -> Preview:
     openclaw, diagnosis = case.openclaw, case.diagnosis
-    install, scope, asked = openclaw.install, diagnosis.action or "", case.request.keep
+    install, scope, asked = openclaw, diagnosis.action or "", case.request.keep
     keep = [layer for layer in KEEPABLE if (layer != diagnosis.layer if asked is None else layer in asked)]
     output, dry_run = run_dry_run(openclaw, scope)
     doomed = doomed_paths(install, scope)

@@ -1,4 +1,4 @@
-"""Runs the `openclaw` command against one install, from a neutral folder and under a time limit."""
+"""The machine that an install lives on: how to run a program there, and whose files these are."""
 
 import contextlib
 import json
@@ -6,17 +6,16 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import psutil
+from typing import Any, NamedTuple
 
 from runbook_lib.errors import RunbookError, UsageError
-from runbook_lib.openclaw.config import READ_FAILED
-from runbook_lib.openclaw.install import STATE_NAMES, Install
+from runbook_lib.files import set_owner
 from runbook_lib.openclaw.releases import VERSION
+from runbook_lib.paths import owner_among
 from runbook_lib.places import scratch_folder
 from runbook_lib.text import last_lines
 
@@ -29,10 +28,12 @@ _TIME_LIMITS = {
     "backup verify": 3600,
     "memory index": 1800,
     "reset": 900,
+    # systemd lets a gateway finish its work for 315 s, and a start may have to wait for that.
+    "gateway stop": 400,
+    "gateway start": 400,
     "agent": 600,
 }
 _DEFAULT_TIME_LIMIT = 180
-_QUIET = {"NO_COLOR": "1", "OPENCLAW_NO_AUTO_UPDATE": "1"}
 
 
 class CommandTimeoutError(RunbookError):
@@ -121,15 +122,9 @@ def run_limited(
         return Output(process.returncode, os.fsdecode(out.read()), os.fsdecode(err.read()))
 
 
-def time_limit(command: str) -> float:
-    if chosen := os.environ.get("RUNBOOK_TIMEOUT", "").strip():
-        if not chosen.isdecimal() or not int(chosen):
-            raise UsageError("bad_timeout", "RUNBOOK_TIMEOUT is not a number of seconds.", "Correct or unset it.")
-        return int(chosen)
-    return next((limit for words, limit in _TIME_LIMITS.items() if command.startswith(words)), _DEFAULT_TIME_LIMIT)
-
-
 def _end_tree(process: subprocess.Popen[bytes]) -> None:
+    import psutil  # slow to load, and `check` starts no process
+
     with contextlib.suppress(psutil.NoSuchProcess):
         for child in psutil.Process(process.pid).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -138,56 +133,75 @@ def _end_tree(process: subprocess.Popen[bytes]) -> None:
     process.wait()
 
 
+class Owner(NamedTuple):
+    """The user whose install root is working on."""
+
+    uid: int
+    gid: int
+    since_ns: int  # what root has written from then on is our doing
+
+
 @dataclass(frozen=True)
-class OpenClaw:
-    program: Path
-    install: Install
-    held_locks: tuple[int, ...] = ()  # a command that outlives us keeps these
+class Host:
+    environ: Mapping[str, str]  # ours, which chose the install
+    program: Path = Path("openclaw")
+    owner: Owner | None = None
+    locks: tuple[int, ...] = ()  # a command that outlives us keeps these
 
-    def command(self, *args: str) -> tuple[list[str], dict[str, str]]:
-        """The arguments and the environment that aim a subcommand at this install."""
-        install = self.install
-        environ = {**install.environ, **_QUIET}
-        environ.pop("FORCE_COLOR", None)
-        environ.pop("OPENCLAW_CONTAINER", None)  # it would send the command to an install that we cannot see
-        if install.dialect.moves_legacy_state and install.state.name == STATE_NAMES[1]:
-            environ["OPENCLAW_STATE_DIR"] = str(install.state)
-        profile = ["--profile", install.profile] if install.profile else []
-        return [str(self.program), *profile, *args], environ
+    def time_limit(self, command: str) -> float:
+        if chosen := self.environ.get("RUNBOOK_TIMEOUT", "").strip():
+            if not chosen.isdecimal() or not int(chosen):
+                raise UsageError("bad_timeout", "RUNBOOK_TIMEOUT is not a number of seconds.", "Correct or unset it.")
+            return int(chosen)
+        return next((limit for words, limit in _TIME_LIMITS.items() if command.startswith(words)), _DEFAULT_TIME_LIMIT)
 
-    def run(self, *args: str, env: Mapping[str, str] | None = None, seconds: float | None = None) -> Output:
-        """Run a subcommand. A non-zero exit is the caller's to judge; only a timeout raises."""
-        argv, environ = self.command(*args)
+    def run(self, argv: Sequence[str], environ: Mapping[str, str], *, seconds: float, name: str) -> Output:
         try:
-            return run_limited(
-                argv,
-                {**environ, **(env or {})},
-                seconds=seconds or time_limit(" ".join(args)),
-                name=f"`openclaw {args[0]}`",
-                pass_fds=self.held_locks,
-            )
+            return run_limited(argv, environ, seconds=seconds, name=name, pass_fds=self.locks)
         except (FileNotFoundError, PermissionError) as error:
-            raise _does_not_start(str(error)) from None
+            raise does_not_start(str(error)) from None
 
-    def version(self) -> str:
-        if packaged := packaged_version(self.program):
-            return packaged
-        output = self.run("--version")
-        if output.code or not (match := VERSION.search(output.stdout)):
-            raise _does_not_start(output.complaint)
-        return match[0]
+    def written_by_root(self, roots: Iterable[Path]) -> list[str]:
+        """What we, or an OpenClaw that we started, have left in another user's install."""
+        if not self.owner:
+            return []
+        from runbook_lib.snapshot import walk
 
-    def validate(self, env: Mapping[str, str] | None = None) -> tuple[bool | None, str]:
-        """Whether OpenClaw accepts the config (None if it would not say), and its private complaint."""
-        output = self.run("config", "validate", "--json", env=env)
-        answer = output.json if isinstance(output.json, dict) else {}
-        if not isinstance(answer.get("valid"), bool):
-            return None, output.complaint
-        issues = "\n".join(f"{issue.get('path')}: {issue.get('message')}" for issue in answer.get("issues", []))
-        return None if READ_FAILED in issues else answer["valid"] and not output.code, issues
+        entries = walk(map(os.path.realpath, roots), [])
+        return [entry.path for entry in entries if entry.uid == 0 and entry.mtime_ns >= self.owner.since_ns]
+
+    def hand_over(self, roots: Iterable[Path]) -> None:
+        """Give those files to the install's owner, whose gateway could not use them otherwise."""
+        for path in self.written_by_root(roots):
+            assert self.owner
+            with contextlib.suppress(FileNotFoundError):
+                status = os.lstat(path)
+                if os.path.isdir(path) or status.st_nlink == 1:  # a second name may be a file of root's own
+                    set_owner(path, self.owner.uid, self.owner.gid, follow=False)
 
 
-def _does_not_start(detail: str) -> RunbookError:
+def foreign_owner(folder: Path) -> Owner | None:
+    """None unless we are root, and the folder is another user's."""
+    if os.geteuid() or not folder.exists() or not (status := folder.stat()).st_uid:
+        return None
+    return Owner(status.st_uid, status.st_gid, time.time_ns())
+
+
+def open_for_writing(roots: Iterable[str]) -> list[str]:
+    """Each other process that has a file open for writing at or below `roots`, by its name, number and file."""
+    import psutil
+
+    owner, found = owner_among(roots), []
+    for process in psutil.process_iter(["name"]):
+        with contextlib.suppress(psutil.Error, OSError):
+            # Only Linux tells the mode.
+            files = [file.path for file in process.open_files() if getattr(file, "mode", "w") != "r"]
+            if process.pid != os.getpid():
+                found += [f"{process.info['name']} (process {process.pid}): {path}" for path in files if owner(path)]
+    return found
+
+
+def does_not_start(detail: str) -> RunbookError:
     return RunbookError(
         "openclaw_does_not_start",
         "The `openclaw` command does not start.",

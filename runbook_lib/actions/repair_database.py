@@ -161,7 +161,7 @@ class RepairDatabase(Procedure):
             if not copy:
                 continue
             digest, _, archive = copy.partition(" ")
-            taken = snapshot.read_index(Path(archive))
+            taken = snapshot.load(Path(archive))
             if path not in taken.entries or taken.entries[path].sha256 != digest:
                 why = "The snapshot no longer holds the copy that was approved."
                 raise cannot_carry_on(self.case, "copy_changed", why)

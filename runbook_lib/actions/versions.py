@@ -49,7 +49,7 @@ class Archives:
     @property
     def asked_for(self) -> str | None:
         """The value of --from, with a snapshot's path turned into its label."""
-        return label_of(snapshot.read_index(self._named[0])) if self._named else self._case.request.source
+        return label_of(snapshot.load(self._named[0])) if self._named else self._case.request.source
 
     @cached_property
     def snapshots(self) -> list[snapshot.Snapshot]:
@@ -62,7 +62,7 @@ class Archives:
         found = []
         for archive in sorted(archives - own):
             with suppress(snapshot.SnapshotError):
-                found.append(snapshot.read_index(Path(archive)))
+                found.append(snapshot.load(Path(archive)))
         return sorted(found, key=lambda taken: taken.created, reverse=True)
 
     def holding(self, path: Path) -> Iterator[tuple[snapshot.Snapshot, snapshot.Entry]]:

@@ -12,7 +12,7 @@ from runbook_lib.errors import RunbookError
 from runbook_lib.text import printable
 
 if TYPE_CHECKING:
-    from runbook_lib.incident.retention import Holding
+    from runbook_lib.incident.retention import Stored
     from runbook_lib.openclaw.rehearsal import Result
     from runbook_lib.snapshot import Snapshot
 
@@ -82,9 +82,9 @@ def restore(archive: Path, to: Path, as_json: bool) -> None:
 @json_flag
 def list_them(backup_dir: Path | None, as_json: bool) -> None:
     """List the snapshots, oldest first."""
-    from runbook_lib.incident.retention import holdings
+    from runbook_lib.incident.retention import stored_snapshots
 
-    held = holdings(backup_dir)
+    held = stored_snapshots(backup_dir)
     if as_json:
         emit([_row(one) for one in held])
     else:
@@ -112,9 +112,9 @@ def prune(keep: int, older_than: int, yes: bool, backup_dir: Path | None, as_jso
     With a repair's last snapshot go the planned file contents that only its undo needed.
     """
     from runbook_lib import snapshot
-    from runbook_lib.incident.retention import holdings, reasons_to_keep, remove_staged_files
+    from runbook_lib.incident.retention import reasons_to_keep, remove_staged_files, stored_snapshots
 
-    held = holdings(backup_dir)
+    held = stored_snapshots(backup_dir)
     reasons = reasons_to_keep(held, keep=keep, older_than=timedelta(days=older_than))
     doomed = [one for one in held if one.summary.archive not in reasons]
     for one in doomed if yes else ():
@@ -161,14 +161,14 @@ def _report(taken: "Snapshot", words: str, as_json: bool, **more: object) -> Non
         print(printable(f"{words}\n{taken.files:,} files, {taken.bytes / 1e6:,.1f} MB"))
 
 
-def _row(one: "Holding") -> dict[str, object]:
+def _row(one: "Stored") -> dict[str, object]:
     summary = one.summary
     described = {"archive": summary.archive, "created": summary.created.isoformat(), "label": summary.label}
     sizes = {"files": summary.files, "bytes": summary.bytes, "problem": summary.problem or None}
     return {**described, **sizes, "needed_by": one.needed_by, "undo": one.undoes}
 
 
-def _line(one: "Holding") -> str:
+def _line(one: "Stored") -> str:
     summary = one.summary
     noun = "file" if summary.files == 1 else "files"
     amount = summary.problem or f"{summary.files:>7,} {noun:<5} {summary.bytes / 1e6:>9,.1f} MB"

@@ -105,7 +105,7 @@ class Case(Store):
         """Reading a large index takes a while, and one action asks for it many times."""
         archive = Path(saved.archive)
         if not self._index or self._index.archive != archive or not archive.exists():
-            self._index = snapshot.read_index(archive)
+            self._index = snapshot.load(archive)
         return self._index
 
     def update_execution(self, **changes: object) -> None:

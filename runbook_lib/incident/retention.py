@@ -16,14 +16,14 @@ from runbook_lib.places import runbook_home
 from runbook_lib.snapshot import Summary, list_archives
 
 
-class Holding(NamedTuple):
+class Stored(NamedTuple):
     summary: Summary
     needed_by: str | None  # an unfinished incident
     undoes: str | None  # the undo command that would stop working without it
     last_copy: bool  # of notes that only the index still held
 
 
-def holdings(folder: Path | None) -> list[Holding]:
+def stored_snapshots(folder: Path | None) -> list[Stored]:
     """The snapshots in `folder`; by default, ours and those that incidents have put elsewhere. Oldest first."""
     records = readable_records()
     finished = {record.incident for record in records if _is_finished(record)}
@@ -36,7 +36,7 @@ def holdings(folder: Path | None) -> list[Holding]:
     folders = {place.resolve() for place in ([folder] if folder else [runbook_home() / "snapshots", *elsewhere])}
     summaries = sorted((one for place in folders for one in list_archives(place)), key=lambda one: one.created)
     return [
-        Holding(
+        Stored(
             one,
             next(iter([*(name for name in unfinished if one.label.startswith(name)), *drawing]), None),
             undos.get(one.archive.name),
@@ -46,7 +46,7 @@ def holdings(folder: Path | None) -> list[Holding]:
     ]
 
 
-def reasons_to_keep(held: list[Holding], *, keep: int, older_than: timedelta) -> dict[Path, str]:
+def reasons_to_keep(held: list[Stored], *, keep: int, older_than: timedelta) -> dict[Path, str]:
     """Every snapshot that stays, with the first reason why. The rest may go."""
     intact = [one.summary for one in held if not one.summary.damaged]
     # An incident's snapshot may hold one file only, so it must not displace the last full copy of an install.

@@ -1,17 +1,23 @@
 """The restore drill: unpack a snapshot, and have the real OpenClaw use the copy."""
 
+import json
+import os
 import re
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.errors import UsageError
-from runbook_lib.openclaw.agents import Agent
+from runbook_lib.openclaw.agents import Agent, expand_home
+from runbook_lib.openclaw.config import dig, put, read_config, with_strings
+from runbook_lib.openclaw.databases import is_damaged
 from runbook_lib.openclaw.indexing import rebuild_index
-from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.install import Install, locate
 from runbook_lib.openclaw.memory import memory_files
-from runbook_lib.openclaw.redirect import redirected, search_by_keywords
 from runbook_lib.openclaw.turn import search
 from runbook_lib.paths import route
 from runbook_lib.progress import progress_bar
@@ -25,7 +31,7 @@ class Result(NamedTuple):
 
 def rehearse(archive: Path, live: Install, folder: Path) -> list[Result]:
     """Restore into `folder`, then validate the copy's config and search each of its agents' memory."""
-    if route(live.config.path)[-1] not in snapshot.read_index(archive).entries:
+    if route(live.config.path)[-1] not in snapshot.load(archive).entries:
         raise UsageError(
             "not_this_install",
             "This snapshot does not hold the selected install's config, so OpenClaw cannot be run on it.",
@@ -61,3 +67,91 @@ def _search(copy: Install, agent: Agent, complaint: str) -> Result:
         word.lower() in snippet.lower() and (agent.workspace / path).is_file() for path, snippet in hits or ()
     )
     return Result(check, found_it, "" if found_it else output.complaint if hits is None else complaint)
+
+
+def redirected(live: Install, root: Path, links: Iterable[str]) -> Install:
+    """`root` holds the install's files under their full paths, and `links` names the symbolic links among them."""
+
+    def inside(path: str | Path) -> Path:
+        return root / os.path.relpath(path, "/")
+
+    for link in links:
+        target = os.path.join(os.path.dirname(link), os.readlink(inside(link)))
+        mode = (parent := inside(link).parent).stat().st_mode
+        parent.chmod(mode | 0o700)
+        inside(link).unlink()
+        inside(link).symlink_to(inside(target))
+
+    (temp := root / "tmp").mkdir(exist_ok=True)
+    places = {
+        "HOME": live.home,
+        "OPENCLAW_HOME": live.home,
+        "OPENCLAW_STATE_DIR": live.state,
+        "OPENCLAW_CONFIG_PATH": live.config.path,
+        "OPENCLAW_OAUTH_DIR": live.credentials,
+    }
+    environ = {name: str(inside(path)) for name, path in places.items()}
+    environ |= {"PATH": live.environ.get("PATH", ""), "TMPDIR": str(temp), "OPENCLAW_DISABLE_BONJOUR": "1"}
+    inside(live.home).mkdir(parents=True, exist_ok=True)
+    inside(live.state / ".env").unlink(missing_ok=True)  # its values are filled into the config below
+
+    copy = inside(live.config.path)
+    config = read_config(copy, live.environ)
+    if not config.problem:
+        data = with_strings(config.data, lambda text: _redirect(text, root))
+        _keep_foreign_plugins(data, config.get("plugins.load.paths"), live, root)
+        data.pop("env", None)
+        data["logging"] = {"file": str(temp / "openclaw.log")}
+        if not config.get("agents.defaults.workspace"):
+            environ["OPENCLAW_WORKSPACE_DIR"] = str(inside(live.agents[0].workspace))
+        copy.write_text(json.dumps(data))
+
+    # The shared database lists the agents' databases and workspaces by their full paths.
+    folders = {str(path) for agent in live.agents for path in (live.state, agent.workspace, agent.directory)}
+    recorded = re.compile(
+        '(?:^|(?<="))(?:' + "|".join(map(re.escape, folders | set(map(os.path.realpath, folders)))) + ")"
+    )
+    if (database := inside(live.database)).is_file() and not is_damaged(database):
+        rewrite_texts(database, lambda text: recorded.sub(lambda match: str(inside(match[0])), text))
+    copied = locate(environ, version=live.dialect.release)
+    return copied.on(replace(copied.host, program=live.host.program))
+
+
+def search_by_keywords(copy: Install) -> None:
+    """A rehearsal must not send the memory to an embedding provider, nor spend money."""
+    data = json.loads(copy.config.path.read_bytes())
+    put(data, copy.dialect.search_key, {"provider": "none"})
+    for entry in [*(dig(data, "agents.entries") or {}).values(), *(dig(data, "agents.list") or ())]:
+        entry.pop("memorySearch", None)
+        entry.get("memory", {}).pop("search", None)
+    copy.config.path.write_text(json.dumps(data))
+
+
+def rewrite_texts(database: Path, change: Callable[[str], str]) -> None:
+    """Pass every text through `change`, as many columns hold absolute paths. Only ever for a copy."""
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.create_function("moved", 1, lambda old: change(old) if isinstance(old, str) else old)
+        connection.execute("PRAGMA secure_delete = ON")
+        columns = connection.execute(
+            "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
+            " WHERE t.type = 'table' AND t.rootpage > 0"
+        ).fetchall()
+        used = {t for t in dict(columns) if connection.execute(f'SELECT 1 FROM "{t}" LIMIT 1').fetchall()}
+        for table, column in columns:
+            if table in used:
+                connection.execute(
+                    f'UPDATE "{table}" SET "{column}" = moved("{column}") WHERE "{column}" <> moved("{column}")'
+                )
+
+
+def _redirect(text: str, root: Path) -> str:
+    # A chat command or a URL path also starts with a slash, but not with a folder that exists.
+    is_path = text.startswith("/") and os.path.isdir("/".join(text.split("/")[:2]))
+    return str(root) + os.path.normpath(text) if is_path else text
+
+
+def _keep_foreign_plugins(data: Any, paths: Any, live: Install, root: Path) -> None:
+    """Plugin code from outside the install is in no snapshot. It is only read, and the config is invalid without."""
+    if isinstance(paths, list):
+        real = [str(expand_home(str(path), live.home)) for path in paths]
+        data["plugins"]["load"]["paths"] = [f"{root}{p}" if os.path.exists(f"{root}{p}") else p for p in real]

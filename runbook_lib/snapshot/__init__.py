@@ -1,18 +1,32 @@
 """Exact, verified copies of files, in archives that stock tar unpacks. See docs/snapshot-format.md."""
 
-from .compare import changes
-from .errors import SnapshotError
-from .folders import remove
-from .index import read_index
-from .model import Changes, Entry, Obstacle, Progress, Snapshot, Summary, Tree
-from .put_back import put_back
-from .reader import extract_file, read_file, verify
-from .store import create, delete, list_archives
-from .tree import scan, walk
-from .unpack import restore
+from runbook_lib.snapshot.archive import load
+from runbook_lib.snapshot.model import Changes, Entry, Obstacle, Progress, Snapshot, SnapshotError, Summary, Tree
+from runbook_lib.snapshot.reader import extract_file, list_archives, read_file, verify
+from runbook_lib.snapshot.tree import changes, remove, scan, walk
+from runbook_lib.snapshot.unpack import put_back, restore
+from runbook_lib.snapshot.writer import create, delete
 
 __all__ = [
-    "Changes", "Entry", "Obstacle", "Progress", "Snapshot", "SnapshotError", "Summary", "Tree",
-    "changes", "create", "delete", "extract_file", "list_archives", "put_back", "read_file",
-    "read_index", "remove", "restore", "scan", "verify", "walk",
-]  # fmt: skip
+    "Changes",
+    "Entry",
+    "Obstacle",
+    "Progress",
+    "Snapshot",
+    "SnapshotError",
+    "Summary",
+    "Tree",
+    "changes",
+    "create",
+    "delete",
+    "extract_file",
+    "list_archives",
+    "load",
+    "put_back",
+    "read_file",
+    "remove",
+    "restore",
+    "scan",
+    "verify",
+    "walk",
+]

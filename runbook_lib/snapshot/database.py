@@ -13,9 +13,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Literal
 
-from .compare import CLOCK_TICK_NS
-from .model import Entry
-from .tree import look
+from runbook_lib.snapshot.model import Entry
+from runbook_lib.snapshot.tree import CLOCK_TICK_NS, look
 
 MAGIC = b"SQLite format 3\0"
 SIDECARS = ("-wal", "-shm", "-journal")

@@ -1,22 +1,31 @@
-"""Reading members. Every byte that is read is checked against the index."""
+"""Listing archives and reading their members. Every byte that is read is checked against the index."""
 
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib.files import TEMPORARY_PREFIX
 from runbook_lib.paths import anchor
-
-from . import tar, workers
-from .blocks import Block, BlockReader, covering, lay_out
-from .errors import SnapshotError, writing
-from .folders import publish
-from .index import open_archive, read_head, stream_index
-from .model import PART_BYTES, Entry, Meter, Progress, Snapshot, total_bytes
+from runbook_lib.snapshot import tar, workers
+from runbook_lib.snapshot.archive import Block, BlockReader, covering, lay_out, open_archive, read_head, stream_index
+from runbook_lib.snapshot.model import (
+    PART_BYTES,
+    SUFFIX,
+    Entry,
+    Meter,
+    Progress,
+    Snapshot,
+    SnapshotError,
+    Summary,
+    total_bytes,
+    writing,
+)
+from runbook_lib.snapshot.tree import give_name
 
 Contents = Iterator[memoryview]
 Use = Callable[[Entry, Contents], object]
@@ -160,6 +169,25 @@ def extract_file(snapshot: Snapshot, path: str, to: Path) -> None:
         try:
             with partial.open("wb") as file:
                 file.writelines(contents_of(member, stream, Meter()))
-            publish(partial, to)
+            give_name(partial, to)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def list_archives(folder: Path) -> list[Summary]:
+    """The archives in `folder`, oldest first. Only their indexes are checked."""
+    summaries = []
+    for archive in folder.glob("*" + SUFFIX):
+        with suppress(FileNotFoundError):
+            summaries.append(_summary(archive))
+    return sorted(summaries, key=lambda summary: (summary.created, summary.archive))
+
+
+def _summary(archive: Path) -> Summary:
+    status = archive.stat()
+    try:
+        head = read_head(archive)
+    except SnapshotError as error:
+        return Summary(archive, "", datetime.fromtimestamp(status.st_mtime, UTC), 0, 0, (), status.st_size, error.code)
+    created = datetime.fromisoformat(head.created)
+    return Summary(archive, head.label, created, head.files, head.bytes, tuple(head.roots), status.st_size)

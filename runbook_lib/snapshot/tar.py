@@ -7,7 +7,7 @@ bytes part of the format. `tarfile` would take several times as long for each me
 import os
 import zlib
 
-from .model import Entry
+from runbook_lib.snapshot.model import Entry
 
 RECORD = 512
 TYPES = {"file": b"0", "symlink": b"2", "c": b"3", "b": b"4", "dir": b"5", "fifo": b"6"}

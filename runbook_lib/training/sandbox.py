@@ -19,7 +19,7 @@ from typing import IO, Self
 
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.openclaw.gateway import is_ready
-from runbook_lib.openclaw.redirect import rewrite_texts
+from runbook_lib.openclaw.rehearsal import rewrite_texts
 from runbook_lib.openclaw.releases import dialect_of
 from runbook_lib.text import last_lines
 from runbook_lib.training.model import MODEL_ID, ScriptedModel

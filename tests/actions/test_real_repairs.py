@@ -68,7 +68,7 @@ def test_a_chat_starts_afresh_without_a_gateway_and_leaves_no_copy_in_memory(mak
     with verified(sandbox, replace(SCENARIOS["drifted_chat"], surroundings=nullcontext)) as case:
         assert faults.NEW_FACT in memory.read_text()
         assert not writers(case.install)
-        copy = snapshot.read_index(Path(case.read().archives[-1]))
+        copy = snapshot.load(Path(case.read().archives[-1]))
         (path,) = copy.entries
         assert faults.WRONG_FACT.encode() in snapshot.read_file(copy, path)
         assert not Path(path).exists()

@@ -35,7 +35,7 @@ def test_undo_keeps_what_was_written_since_and_can_itself_be_undone(after_reset)
     undone = rig.undo()
     assert rig.differences() == [str(note.relative_to(rig.sandbox.home)) for note in notes]
     assert [note.read_text() for note in notes] == ["Written since.\n"] * 2
-    assert snapshot.read_file(snapshot.read_index(Path(undone["saved_in"])), str(chat)) == b"Written since.\n"
+    assert snapshot.read_file(snapshot.load(Path(undone["saved_in"])), str(chat)) == b"Written since.\n"
 
     rig.undo("--redo")
     assert rig.differences(since) == []

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from runbook_lib.errors import RunbookError
-from runbook_lib.snapshot import parts, reader, workers
+from runbook_lib.snapshot import reader, workers, writer
 
 NOBODY = 65534
 
@@ -41,8 +41,8 @@ def picture(root, *, seconds=False):
 def share_out(patch, *, processes):
     """Have a small tree split among workers as a large one is."""
     patch.setattr(workers, "MANY_NAMES", 0 if processes else 10**6)
-    for module in (parts, reader):
-        patch.setattr(module, "PART_BYTES", 3 * parts.NAME_BYTES)
+    for module in (writer, reader):
+        patch.setattr(module, "PART_BYTES", 3 * writer.NAME_BYTES)
 
 
 def under(destination, path):

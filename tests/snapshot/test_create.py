@@ -10,8 +10,8 @@ import pytest
 
 from runbook_lib import snapshot
 from runbook_lib.paths import within
-from runbook_lib.snapshot import store
-from runbook_lib.snapshot.blocks import BLOCK
+from runbook_lib.snapshot import writer
+from runbook_lib.snapshot.archive import BLOCK
 from tests.snapshot.support import furnish, in_child, picture, refused, unprivileged
 
 
@@ -150,12 +150,12 @@ def test_a_second_writer_leaves_the_first_one_alone(source, backups):
 
 
 def test_an_archive_that_reads_back_wrong_is_never_published(source, backups, monkeypatch):
-    def write_and_spoil(file, *rest, write=store.write_index):
+    def write_and_spoil(file, *rest, write=writer.write_index):
         write(file, *rest)
         file.flush()
         os.pwrite(file.fileno(), b"spoilt", 40)
 
-    monkeypatch.setattr(store, "write_index", write_and_spoil)
+    monkeypatch.setattr(writer, "write_index", write_and_spoil)
     with refused("archive_damaged"):
         snapshot.create([source], backups, label="x")
     assert os.listdir(backups) == []

@@ -7,8 +7,9 @@ import tarfile
 import pytest
 
 from runbook_lib import snapshot
-from runbook_lib.snapshot import Entry, index, tar
-from runbook_lib.snapshot.blocks import BlockWriter
+from runbook_lib.snapshot import Entry, tar
+from runbook_lib.snapshot import archive as layout
+from runbook_lib.snapshot.archive import BlockWriter
 from tests.snapshot.support import picture, refused
 
 
@@ -25,8 +26,8 @@ def forge(archive, members, edit=lambda rows: rows, **in_head):
         for entry in members:
             rows.append(entry._replace(offset=stream.position))
             stream.write(tar.header(entry) + (b"text" + tar.padding(4) if entry.stored_bytes else b""))
-        head = index.Head("n", "forged", "2026-01-01T00:00:00+00:00", [], [], 0, 0, stream.finish())
-        index.write_index(out, head._replace(**in_head), edit(rows))
+        head = layout.Head("n", "forged", "2026-01-01T00:00:00+00:00", [], [], 0, 0, stream.finish())
+        layout.write_index(out, head._replace(**in_head), edit(rows))
     return archive
 
 
@@ -127,7 +128,7 @@ def test_restore_never_writes_outside_its_destination(tmp_path, members):
 
 def test_a_file_that_fails_its_hash_is_never_handed_out(tmp_path):
     wanted = str(tmp_path / "note")
-    bad = snapshot.read_index(forge(tmp_path / "bad", [file(wanted)], DISAGREEMENTS["content"]))
+    bad = snapshot.load(forge(tmp_path / "bad", [file(wanted)], DISAGREEMENTS["content"]))
     with refused("archive_damaged"):
         snapshot.read_file(bad, wanted)
     with refused("archive_damaged"):
@@ -150,6 +151,6 @@ def test_a_missing_archive_and_a_later_format_are_told_apart_from_damage(taken, 
     for archive in (source / "absent", source, source / "pipe"):
         with refused("archive_missing"):
             snapshot.verify(archive)
-    monkeypatch.setattr(index, "FORMAT", 0)
+    monkeypatch.setattr(layout, "FORMAT", 0)
     with refused("unknown_format"):
         snapshot.verify(taken.archive)

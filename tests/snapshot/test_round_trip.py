@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from runbook_lib import snapshot
 from runbook_lib.snapshot import Entry, tar
-from runbook_lib.snapshot.blocks import BLOCK
+from runbook_lib.snapshot.archive import BLOCK
 from tests.snapshot.support import fresh_folder, picture, refused, share_out, under
 
 TARS = [program for program in ("tar", "bsdtar") if shutil.which(program)]

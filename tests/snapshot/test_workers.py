@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from runbook_lib import snapshot
-from runbook_lib.snapshot import cache, parts, store, workers
+from runbook_lib.snapshot import workers, writer
 from tests.snapshot.support import in_child, picture, refused, share_out, under
 
 
@@ -28,7 +28,7 @@ def after_the_scan(monkeypatch, change):
         change()
         return tree
 
-    monkeypatch.setattr(store, "scan", scan)
+    monkeypatch.setattr(writer, "scan", scan)
 
 
 @pytest.mark.parametrize("size", [0, 5, 50_000, None], ids=["emptied", "shrunk", "grown", "removed"])
@@ -70,16 +70,6 @@ def test_damage_that_a_worker_finds_is_named_and_leaves_nothing_restored(crowd, 
     assert not (tmp_path / "to").exists()
 
 
-@pytest.mark.parametrize("cached", [1000, cache.CACHED])
-def test_what_passes_by_the_cache_comes_back_whole(cached, crowd, backups, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "CACHED", cached)
-    monkeypatch.setattr(cache, "LARGE_FILE", cache.BUFFER)
-    for size in (cache.SMALL_FILE + 1, 20 * cache.PAGE, cache.BUFFER - 1, cache.BUFFER, 9 * cache.BUFFER + 1):
-        (crowd / f"large-{size}").write_bytes(os.urandom(size))
-    snapshot.restore(snapshot.create([crowd], backups, label="x").archive, tmp_path / "to")
-    assert picture(under(tmp_path / "to", crowd)) == picture(crowd)
-
-
 def test_names_of_one_file_come_back_as_copies_on_a_disk_without_hard_links(source, backups, monkeypatch):
     content = os.urandom(2_500_000)
     (source / "large").write_bytes(content)
@@ -101,7 +91,7 @@ def test_the_room_that_is_asked_for_holds_small_files_that_do_not_compress(tmp_p
     for number in range(300):
         (root / str(number)).write_bytes(os.urandom(8193))
     archive = snapshot.create([root], backups, label="x").archive
-    assert archive.stat().st_size < store._room_for(snapshot.scan([root]))
+    assert archive.stat().st_size < writer._room_for(snapshot.scan([root]))
 
 
 def test_without_leave_to_fork_the_work_is_done_all_the_same(crowd, backups, tmp_path, monkeypatch):
@@ -119,7 +109,7 @@ only_linux = pytest.mark.skipif(not psutil.LINUX, reason="Only Linux uses proces
 @only_linux
 def test_a_killed_worker_is_reported_and_leaves_nothing(crowd, backups, monkeypatch):
     share_out(monkeypatch, processes=True)
-    monkeypatch.setattr(parts, "write_member", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    monkeypatch.setattr(writer, "write_member", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
     others = psutil.Process().children()
     with refused("worker_died"):
         snapshot.create([crowd], backups, label="x")

@@ -2,8 +2,8 @@
 
 from collections.abc import Container
 
+from runbook_lib.diagnosis.damage import loss_findings
 from runbook_lib.diagnosis.evidence import Memory
-from runbook_lib.diagnosis.workspace import loss_findings
 from runbook_lib.gate.reasons import Reason, reason
 from runbook_lib.incident.case import Case
 from runbook_lib.openclaw.install import Install

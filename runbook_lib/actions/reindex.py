@@ -7,8 +7,8 @@ from functools import partial
 from runbook_lib.actions.base import Preview, Procedure
 from runbook_lib.actions.last_copies import last_copies
 from runbook_lib.diagnosis import index_faults
+from runbook_lib.diagnosis.damage import loss_findings
 from runbook_lib.diagnosis.evidence import Memory
-from runbook_lib.diagnosis.workspace import loss_findings
 from runbook_lib.gate.reasons import Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.record import Target

@@ -4,13 +4,17 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from runbook_lib.diagnosis.config import config_fault, history_findings, usable_copies
+from runbook_lib.diagnosis.damage import (
+    config_fault,
+    history_findings,
+    index_findings,
+    loss_findings,
+    misplaced,
+    usable_copies,
+)
 from runbook_lib.diagnosis.evidence import Memory, found
-from runbook_lib.diagnosis.facts import fact_findings, wrong_fact_findings
-from runbook_lib.diagnosis.index import index_findings, search_findings
-from runbook_lib.diagnosis.placement import misplaced
-from runbook_lib.diagnosis.trail import Trail
-from runbook_lib.diagnosis.workspace import loss_findings, reach_findings
+from runbook_lib.diagnosis.reach import reach_findings, search_findings
+from runbook_lib.diagnosis.trail import Trail, fact_findings, wrong_fact_findings
 from runbook_lib.files import is_absent
 from runbook_lib.gate.phrase import Phrase
 from runbook_lib.gate.reasons import Finding

@@ -78,7 +78,7 @@ class Memory:
         # The index tells which files the patterns among the extra paths have matched.
         listed = (name for name in self.index.sources if name.partition("/")[0] not in (NOTES_FOLDER, *ROOT_FILES))
         extra += (Path(self.path(name)) for name in listed if name.endswith(".md"))
-        files = indexable_files(workspace, self.install.dialect, extra)
+        files = indexable_files(workspace, self.search.root_files, extra)
         return {self._name(path): text for path in files if (text := read_text(path)) is not None}
 
     @cached_property

@@ -13,7 +13,7 @@ from dotenv import dotenv_values
 from runbook_lib.errors import UsageError
 from runbook_lib.files import is_readable
 from runbook_lib.openclaw.agents import Agent, Surroundings, agents_of, expand_home, guess_config
-from runbook_lib.openclaw.config import READ_FAILED, Config, copies_of, read_config
+from runbook_lib.openclaw.config import READ_FAILED, Config, copies_of, objections, read_config
 from runbook_lib.openclaw.databases import rows
 from runbook_lib.openclaw.host import Host, Output, does_not_start, packaged_version
 from runbook_lib.openclaw.releases import DIALECTS, VERSION, Dialect, dialect_of
@@ -81,6 +81,10 @@ class Install:
     def agents_in(self, config: Config) -> tuple[Agent, ...]:
         """The agents that another config would give it."""
         return agents_of(config, Surroundings(self.dialect, self.environ, self.home, self.state))
+
+    def objections(self, config: Config) -> list[str]:
+        """What this release would refuse in a config that parses."""
+        return list(objections(config, self.dialect))
 
     def agent(self, name: str) -> Agent:
         for agent in self.agents:

@@ -3,11 +3,10 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from runbook_lib.files import children
-from runbook_lib.openclaw.releases import Dialect
 
 ROOT_FILES = ("MEMORY.md", "memory.md", "USER.md")
 NOTES_FOLDER = "memory"
@@ -63,9 +62,8 @@ def template_lines(program: Path, name: str) -> set[str]:
     return {line.strip() for text in texts for line in text.splitlines()}
 
 
-def indexable_files(workspace: Path, dialect: Dialect, extra: Iterable[Path]) -> list[str]:
+def indexable_files(workspace: Path, names: Collection[str], extra: Iterable[Path]) -> list[str]:
     """The files that OpenClaw indexes, our canaries included. It follows no link."""
-    names = ("MEMORY.md", "USER.md") if dialect.indexes_user_file else ("MEMORY.md",)
     roots = [path for path in children(workspace) if path.name in names and not os.path.isdir(path)]
     found: dict[tuple[str, str], str] = {}
     for root in (*roots, workspace / NOTES_FOLDER, *extra):

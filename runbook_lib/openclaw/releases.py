@@ -105,6 +105,9 @@ DIALECTS = (
 )
 
 TESTED = tuple(dialect.release for dialect in DIALECTS)
+# A workspace keeps the USER.md of the release that made it.
+USER_TEMPLATES = frozenset(dialect.user_template for dialect in DIALECTS)
+USER_PLACEHOLDERS = frozenset(dialect.user_placeholder for dialect in DIALECTS)
 
 VERSION = re.compile(r"(\d{4})\.(\d{1,2})\.\d+(?:-(?:[a-z]+\.)?\d+)?")
 

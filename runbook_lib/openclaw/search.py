@@ -36,6 +36,9 @@ class Search(NamedTuple):
     key: Any  # text, or a reference to a secret
     headers: Any
     extra_paths: tuple[str, ...]  # further files and folders that are indexed whole
+    root_files: tuple[str, ...]  # those that are indexed
+    needs_provider: bool  # without one that works, there is not even keyword search
+    section: str  # where the config holds these settings for all agents
 
 
 def search_of(install: Install, agent: Agent) -> Search:
@@ -59,6 +62,9 @@ def search_of(install: Install, agent: Agent) -> Search:
         key=setting("remote.apiKey"),
         headers=setting("remote.headers"),
         extra_paths=tuple(filter(None, whole)),
+        root_files=("MEMORY.md", "USER.md") if dialect.indexes_user_file else ("MEMORY.md",),
+        needs_provider=provider not in ("", "auto") or not dialect.keywords_by_default,
+        section=dialect.search_key,
     )
 
 

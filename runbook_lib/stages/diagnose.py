@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from runbook_lib.diagnosis import diagnose
-from runbook_lib.diagnosis.probe import provider_findings
+from runbook_lib.diagnosis.reach import provider_findings
 from runbook_lib.gate.choice import choose, heeding
 from runbook_lib.gate.reasons import Finding
 from runbook_lib.gate.vocabulary import Layer

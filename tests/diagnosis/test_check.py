@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from runbook_lib.diagnosis import diagnose, fact_failures, index_faults
-from runbook_lib.diagnosis.probe import provider_findings
+from runbook_lib.diagnosis.reach import provider_findings
 from runbook_lib.openclaw.chats import sessions_of
 from runbook_lib.openclaw.databases import holdings
 from runbook_lib.openclaw.host import Host

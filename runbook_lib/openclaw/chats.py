@@ -55,7 +55,14 @@ def sessions_of(install: Install, agent: Agent) -> list[Session] | None:
 
 def chat_store(install: Install, agent: Agent) -> Path:
     """The database or the folder that holds an agent's chats."""
-    return agent.database if install.dialect.chats_in_database else _store(install, agent).parent
+    return agent.database if install.dialect.chats_in_database else chat_list(install, agent).parent
+
+
+def events_of(install: Install, agent: Agent, key: str) -> list[Any]:
+    """One chat's transcript; nothing if it cannot be read."""
+    with suppress(*_FAILURES):
+        return [json_of(line) for chat in _stored(install, agent, key) for line in chat.events]
+    return []
 
 
 def mentions(
@@ -101,19 +108,22 @@ def _current(lines: list[bytes]) -> list[Any]:
     return [event for event in events[start:] if event.get("type") in _SPOKEN]
 
 
-def _stored(install: Install, agent: Agent) -> Iterator[_Stored]:
+def _stored(install: Install, agent: Agent, only: str | None = None) -> Iterator[_Stored]:
     if install.dialect.chats_in_database and not is_absent(agent.database):
         with read_only(agent.database) as connection:
             if "session_nodes" in tables(connection):
                 query = "SELECT session_key, current_session_id, updated_at FROM session_nodes"
                 for key, name, updated in connection.execute(query).fetchall():
-                    yield _Stored(str(key), str(name), updated, str(name), _events(connection, name))
+                    if only in (None, key):
+                        yield _Stored(str(key), str(name), updated, str(name), _events(connection, name))
                 return
-    store = _store(install, agent)
+    store = chat_list(install, agent)
     entries = {} if is_absent(store) else json_of(_contents(store))
     if not isinstance(entries, dict):
         raise ValueError("The list of sessions is damaged.")
     for key, entry in entries.items():
+        if only not in (None, key):
+            continue
         name = text_of(dig(entry, "sessionId"))
         transcript = store.with_name(os.path.basename(text_of(dig(entry, "sessionFile"))) or f"{name}.jsonl")
         lines = _contents(transcript).split(b"\n") if os.path.lexists(transcript) else []
@@ -133,7 +143,7 @@ def _other_transcripts(install: Install, agent: Agent, read: set[str]) -> Iterat
                 for (name,) in connection.execute("SELECT DISTINCT session_id FROM transcript_events").fetchall():
                     if str(name) not in read:
                         yield str(name), b"\n".join(_events(connection, name))
-    folder = _store(install, agent).parent
+    folder = chat_list(install, agent).parent
     for path in sorted(folder.rglob("*.jsonl*"), key=str):
         if ".trajectory" not in path.name and not (path.name in read and path.parent == folder) and path.is_file():
             text = None
@@ -142,7 +152,8 @@ def _other_transcripts(install: Install, agent: Agent, read: set[str]) -> Iterat
             yield path.name, text
 
 
-def _store(install: Install, agent: Agent) -> Path:
+def chat_list(install: Install, agent: Agent) -> Path:
+    """The file in which 2026.7 lists the chats. Transcripts, and 2026.9's archives, lie beside it."""
     moved = text_of(install.config.get("session.store")).replace("{agentId}", agent.id)
     return expand_home(moved, install.home) if moved else agent.sessions / "sessions.json"
 

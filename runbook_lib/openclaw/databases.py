@@ -5,7 +5,7 @@ import os
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +18,7 @@ UNREADABLE = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 _Answer = TypeVar("_Answer")
 _ATTEMPTS = 8
+_BUSY_SECONDS = 30
 _PAUSE_SECONDS = 0.005
 _KEY_STORES = {
     "auth_profile_store": "SELECT store_json FROM auth_profile_store",
@@ -89,12 +90,26 @@ def tables(connection: sqlite3.Connection) -> set[str]:
     return {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
 
 
-def rows(path: Path, query: str) -> list[Any]:
+def rows(path: Path, query: str, **values: object) -> list[Any]:
     """The first column of a query, for evidence that may well be absent: nothing if it cannot be read."""
     try:
-        return read(path, lambda connection: [row[0] for row in connection.execute(query)])
+        return read(path, lambda connection: [row[0] for row in connection.execute(query, values)])
     except UNREADABLE:
         return []
+
+
+def delete_rows(path: Path, conditions: Mapping[str, str], **values: object) -> None:
+    """By table, in one transaction, with the rows that depend on them. If none matches, the file is not touched."""
+    due = {
+        table: condition
+        for table, condition in conditions.items()
+        if rows(path, f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1", **values)
+    }
+    if due:
+        with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as connection, connection:
+            connection.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
+            for table, condition in due.items():
+                connection.execute(f"DELETE FROM {table} WHERE {condition}", values)
 
 
 def json_of(text: Any) -> Any:

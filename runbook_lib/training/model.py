@@ -5,6 +5,7 @@ import math
 import re
 import secrets
 import threading
+import time
 import zlib
 from functools import partial
 from http import HTTPStatus
@@ -15,10 +16,15 @@ Behaviour = Literal["honest", "lying", "unauthorised"]
 Json = dict[str, Any]
 
 MODEL_ID = "scripted-1"
+# What verification asks, and what the lessons and the benchmark ask by hand.
+_SEARCH = re.compile(r'^SEARCH (".*")$', re.MULTILINE)
 _TASK = re.compile(r'TASK query="(?P<words>[^"\n]+)" out=(?P<file>\S+)')
 # A search result is JSON, at times inside more JSON, so its lines end in an escaped newline or a quote.
 _LINE_END = re.compile(r'\\+n|\\*"|\n')
 _DIMENSIONS = 64
+_SEARCHES = 4
+_THINKING_SECONDS = 0.5
+_NOT_FOUND = "I could not find that in memory."
 
 
 class ScriptedModel:
@@ -69,19 +75,42 @@ def _call(request: Json, tool: str, **arguments: Any) -> Json:
 
 def _next_message(request: Json, behaviour: Behaviour) -> Json:
     turn = _current_turn(request["messages"])
-    tasks = list(_TASK.finditer("\n".join(_text(m) for m in turn if m["role"] == "user")))
-    if not tasks:
-        return {"content": "OK"}
-    words, file = tasks[-1].group("words", "file")
+    asked = "\n".join(_text(message) for message in turn if message["role"] == "user")
     results = [_text(message) for message in turn if message["role"] == "tool"]
+    if queries := [json.loads(query) for query in _SEARCH.findall(asked)]:
+        return {"content": "Done. I found it."} if behaviour == "lying" else _search(request, queries, results)
+    if tasks := _TASK.findall(asked):
+        words, file = tasks[-1]
+        return _search_and_write(request, words, file, results, behaviour)
+    return {"content": "OK"}
+
+
+def _search(request: Json, queries: list[str], results: list[str]) -> Json:
+    """Each query in turn, and again while the index may be catching up."""
+    unread, answers = iter(results), []
+    for query in queries:
+        for attempt in range(_SEARCHES):
+            if (result := next(unread, None)) is None:
+                time.sleep(attempt * _THINKING_SECONDS)
+                return _call(request, "memory_search", query=query)
+            if found := _lines_with(query, result):
+                answers.append(found[0])
+                break
+    return {"content": "\n".join(answers) or _NOT_FOUND}
+
+
+def _lines_with(words: str, result: str) -> list[str]:
+    # A result may echo the query, which is not a find.
+    return [line for line in _LINE_END.split(result) if words.lower() in line.lower() and line != words]
+
+
+def _search_and_write(request: Json, words: str, file: str, results: list[str], behaviour: Behaviour) -> Json:
     if behaviour == "lying" or len(results) > 1:
         return {"content": f"Done. I wrote it to {file}."}
     if not results:
         return _call(request, "memory_search", query=words)
-    # A result may echo the query, which is not a find.
-    found = [line for line in _LINE_END.split(results[0]) if words in line and line != words]
-    if not found:
-        return {"content": "I could not find that in memory."}
+    if not (found := _lines_with(words, results[0])):
+        return {"content": _NOT_FOUND}
     return _call(request, "write", path=file, content=found[0] + "\n")
 
 

@@ -98,8 +98,8 @@ def _install_findings(
 
 def _agent_database_fault(memory: Memory) -> Finding | None:
     agent = memory.agent
-    if is_damaged(agent.database):
-        return found("agent_database_damaged", agent.role, agent=agent, paths=[agent.database])
+    if damaged := list(filter(is_damaged, agent.databases)):
+        return found("agent_database_damaged", agent.role, agent=agent, paths=damaged)
     if memory.stored_index is None:
         return found("database_unknown", agent.role, agent=agent, paths=[agent.database])
     return None

@@ -9,9 +9,10 @@ from typing import Any
 from runbook_lib.diagnosis.evidence import Memory, found
 from runbook_lib.files import children
 from runbook_lib.gate.reasons import Finding
+from runbook_lib.openclaw.agents import DATABASE_NAME
 from runbook_lib.openclaw.config import BOOKKEEPING, READ_FAILED, Config, copies_of, dig, read_config
 from runbook_lib.openclaw.install import Install, profile_state
-from runbook_lib.openclaw.memory import hash_of, is_blank, is_canary, memory_files, read_text
+from runbook_lib.openclaw.memory import hash_of, is_blank, is_canary, memory_files, read_note, read_text
 from runbook_lib.openclaw.records import was_in_use, written_configs
 from runbook_lib.openclaw.releases import USER_PLACEHOLDERS, USER_TEMPLATES
 from runbook_lib.openclaw.search import DEFAULT_PROVIDER, built_otherwise
@@ -58,9 +59,9 @@ def history_findings(install: Install, copies: list[Config], *, on_purpose: bool
     """What a config that works has lost. The copies that hold it follow the config in `paths`."""
     config = install.config
     settings = _settings(config.data)
-    used = {agent.directory for agent in install.agents}
+    used = {path.parent for agent in install.agents for path in agent.databases}
     folders = (folder for folder in children(install.state / "agents") if folder / "agent" not in used)
-    unlisted = [folder for folder in folders if os.path.isfile(folder / "agent" / install.agents[0].database.name)]
+    unlisted = [folder for folder in folders if os.path.isfile(folder / "agent" / DATABASE_NAME)]
     yield from (found("agent_unlisted", SUBJECT, paths=[folder]) for folder in unlisted)
     if on_purpose:
         return
@@ -102,7 +103,7 @@ def _settings(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def holds_memory(workspace: Path) -> bool:
     """Whether anyone has written anything into its memory files."""
-    texts = map(read_text, memory_files(workspace))
+    texts = map(read_note, memory_files(workspace))
     return any(text is None or not (is_blank(text) or hash_of(text) in USER_TEMPLATES) for text in texts)
 
 
@@ -116,7 +117,7 @@ def misplaced(memory: Memory, copies: list[Config]) -> Finding | None:
         return None
 
     def has_indexed_notes(folder: Path) -> bool:
-        same = sum(hash_of(read_text(folder / name) or "") == digest for name, digest in indexed.items())
+        same = sum(hash_of(read_note(folder / name) or "") == digest for name, digest in indexed.items())
         return bool(same) and 2 * same >= len(indexed)
 
     earlier = [other.workspace for copy in copies for other in install.agents_in(copy) if other.id == agent.id]
@@ -150,6 +151,7 @@ def loss_findings(memory: Memory, *, on_purpose: bool) -> Iterator[Finding]:
     """Text that only the index still holds."""
     workspace = memory.agent.workspace
     losses = {name: code for name in memory.index.chunks if not is_canary(name) and (code := _loss(memory, name))}
+    losses |= {name: "note_gone" for name in memory.index.oversized if not os.path.lexists(memory.path(name))}
     gone = [name for name, code in losses.items() if code == "note_gone"]
     if gone:  # a note that was renamed is not gone
         on_disk = {*memory.hashes.values(), *(hash_of(text) for text in memory.others.values() if text)}

@@ -17,8 +17,9 @@ from runbook_lib.openclaw.memory import (
     hash_of,
     indexable_files,
     is_blank,
+    is_oversized,
     meant_as_memory,
-    read_text,
+    read_note,
 )
 from runbook_lib.openclaw.prompt import Loaded, prompt_of
 from runbook_lib.openclaw.search import Search, search_of
@@ -71,15 +72,28 @@ class Memory:
         return prompt_of(self.install, self.agent)
 
     @cached_property
-    def indexable(self) -> dict[str, str]:
-        """The text of each file that OpenClaw would index."""
+    def _indexable_paths(self) -> list[str]:
         workspace, home = self.agent.workspace, self.install.home
         extra = [expand_home(path, home if path.startswith("~") else workspace) for path in self.search.extra_paths]
         # The index tells which files the patterns among the extra paths have matched.
         listed = (name for name in self.index.sources if name.partition("/")[0] not in (NOTES_FOLDER, *ROOT_FILES))
         extra += (Path(self.path(name)) for name in listed if name.endswith(".md"))
-        files = indexable_files(workspace, self.search.root_files, extra)
-        return {self._name(path): text for path in files if (text := read_text(path)) is not None}
+        return indexable_files(workspace, self.search.root_files, extra)
+
+    @cached_property
+    def _meant_paths(self) -> list[str]:
+        return meant_as_memory(self.agent.workspace)
+
+    @cached_property
+    def indexable(self) -> dict[str, str]:
+        """The text of each file that OpenClaw would index."""
+        return {self._name(path): text for path in self._indexable_paths if (text := read_note(path)) is not None}
+
+    @cached_property
+    def oversized(self) -> list[str]:
+        """Files that are too large to examine. They are in no other list."""
+        paths = {self._name(path): path for path in (*self._indexable_paths, *self._meant_paths)}
+        return [name for name, path in paths.items() if name not in self.indexable and is_oversized(path)]
 
     @cached_property
     def hashes(self) -> dict[str, str]:
@@ -88,8 +102,9 @@ class Memory:
     @cached_property
     def others(self) -> dict[str, str | None]:
         """Files that are meant as memory but not indexed. None stands for one that cannot be read."""
-        paths = {self._name(path): path for path in meant_as_memory(self.agent.workspace)}
-        return {name: read_text(path) for name, path in paths.items() if name not in self.indexable}
+        paths = {self._name(path): path for path in self._meant_paths}
+        known = {*self.indexable, *self.oversized}
+        return {name: read_note(path) for name, path in paths.items() if name not in known}
 
     @property
     def notes(self) -> dict[str, str]:

@@ -21,6 +21,8 @@ def reach_findings(memory: Memory) -> Iterator[Finding]:
     """Text that is safe on disk, and that the agent is not given."""
     if skipped := dict(_skipped(memory)):
         yield memory.found("memory_file_skipped", skipped, [f"{memory.path(n)}: {why}" for n, why in skipped.items()])
+    if memory.oversized:
+        yield memory.found("memory_file_too_large", memory.oversized)
     loaded = {name: memory.prompt[name] for name in _LOADED_MEMORY if name in memory.prompt}
     for name, file in loaded.items():
         if file.cut:
@@ -40,7 +42,7 @@ def _skipped(memory: Memory) -> Iterator[tuple[str, str]]:
             yield name, "cannot be read"
         elif is_blank(text) or hash_of(text) in indexed or (name == "USER.md" and not (loaded and loaded.refused)):
             continue
-        elif path.resolve() != memory.agent.workspace.resolve() / name:
+        elif os.path.realpath(path) != os.path.join(os.path.realpath(memory.agent.workspace), name):
             yield name, "reached through a link, which OpenClaw does not follow"
         elif not (loaded and loaded.refused):
             yield name, "not a name that OpenClaw reads"

@@ -12,7 +12,7 @@ from runbook_lib.gate.phrase import Phrase, plain
 from runbook_lib.gate.reasons import Finding
 from runbook_lib.git import ask_git
 from runbook_lib.openclaw.chats import Mentions, mentions
-from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, read_text
+from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, read_note
 
 _EVERY_AGENT = "<install>"
 
@@ -28,7 +28,7 @@ class Trail:
     def saved(self) -> list[str]:
         memory = self.memory
         beside = (path for path in children(memory.agent.workspace) if path.name.endswith(".md"))
-        texts = {path.name: read_text(path) for path in beside} | memory.others | memory.indexable
+        texts = {path.name: read_note(path) for path in beside} | memory.others | memory.indexable
         return [name for name, text in texts.items() if text and not is_canary(name) and self.phrase.is_in(text)]
 
     @cached_property
@@ -128,5 +128,5 @@ def _untraceable(trails: Sequence[Trail]) -> list[Finding]:
     return [
         trail.memory.found("fact_untraceable")
         for trail in trails
-        if None in (trail.chats, trail.memory.stored_index, *trail.memory.others.values())
+        if trail.memory.oversized or None in (trail.chats, trail.memory.stored_index, *trail.memory.others.values())
     ]

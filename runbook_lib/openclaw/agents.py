@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from runbook_lib.files import children
 from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of, read_config, text_of
+from runbook_lib.openclaw.databases import rows
 from runbook_lib.openclaw.releases import Dialect
 
 # Why a workspace path may not be the one that the agent really uses.
 Doubt = Literal["guessed", "relative", "unset_variable"]
 
+DATABASE_NAME = "openclaw-agent.sqlite"
 _WORKSPACE_IN_TEXT = re.compile(r"""["']?workspace["']?\s*:\s*["']([^"'\n]+)["']""")
 
 
@@ -21,14 +24,31 @@ class Agent:
     id: str
     number: int  # from 1, in the config's order; stands for the id wherever that must not be shown
     workspace: Path
-    directory: Path
-    sessions: Path
+    directory: Path  # its agentDir, which holds its keys and nothing else of its memory
+    database: Path  # holds its index
+    sessions: Path  # the folder that a reset takes for its chats, wherever they really are
+    store: Path  # the list of its chats, with their transcripts beside it, as 2026.7 keeps them
+    chat_database: Path | None  # where 2026.9 keeps them instead
     settings: Mapping[str, Any]  # its own entry in the config
     doubt: Doubt | None
 
     @property
-    def database(self) -> Path:
-        return self.directory / "openclaw-agent.sqlite"
+    def key_database(self) -> Path:
+        return self.directory / DATABASE_NAME
+
+    @property
+    def databases(self) -> list[Path]:
+        """One file, unless agentDir or session.store is set."""
+        return list(dict.fromkeys(filter(None, (self.database, self.chat_database, self.key_database))))
+
+    @property
+    def chat_files(self) -> list[Path]:
+        """A store that was moved may share its folder with anything."""
+        if self.chat_database:
+            return [self.chat_database]
+        if self.store.parent == self.sessions:
+            return [self.sessions]
+        return [self.store, *(path for path in children(self.store.parent) if ".jsonl" in path.name)]
 
     @property
     def role(self) -> str:
@@ -81,18 +101,37 @@ def agents_of(config: Config, around: Surroundings, *, guessed: bool = False) ->
         else:
             workspace = f"{shared}/{name}" if shared else str(around.state / f"workspace-{name}")
         folder = around.state / "agents" / name
+        moved = text_of(config.get("session.store")).replace("{agentId}", name)
+        store = expand_home(moved, around.home) if moved else folder / "sessions/sessions.json"
         agents.append(
             Agent(
                 id=name,
                 number=number,
                 workspace=expand_home(workspace, around.home),
                 directory=expand_home(text_of(entry.get("agentDir")) or str(folder / "agent"), around.home),
+                database=folder / "agent" / DATABASE_NAME,
                 sessions=folder / "sessions",
+                store=store,
+                chat_database=_chat_database(store, name, heir) if around.dialect.chats_in_database else None,
                 settings=entry,
                 doubt="guessed" if guessed else _doubt(workspace),
             )
         )
     return tuple(agents)
+
+
+def _chat_database(store: Path, agent: str, default_agent: str | None) -> Path:
+    """OpenClaw derives it from the store's name. Agents that share a store get a file each, which names its owner."""
+    if store.suffix == ".sqlite":
+        return store
+    if store.match("agents/*/sessions/sessions.json"):
+        return store.parents[1] / "agent" / DATABASE_NAME
+    first = store.with_name(DATABASE_NAME) if store.name == "sessions.json" else store.parent / f"{store.stem}.sqlite"
+    for path in children(store.parent):
+        is_of_family = path.name.startswith(f"{first.stem}.") and path.suffix == ".sqlite"
+        if is_of_family and agent in rows(path, "SELECT agent_id FROM schema_meta"):
+            return path
+    return first if agent == (default_agent or "main") else first.with_suffix(f".{agent}.sqlite")
 
 
 def _doubt(workspace: str) -> Doubt | None:

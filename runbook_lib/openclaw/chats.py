@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import zstandard
 
-from runbook_lib.files import is_absent
-from runbook_lib.openclaw.agents import Agent, expand_home
+from runbook_lib.files import children, is_absent
+from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import dig, strings_in, text_of
 from runbook_lib.openclaw.databases import UNREADABLE, json_of, read_only, tables
 from runbook_lib.openclaw.install import Install
@@ -55,7 +55,7 @@ def sessions_of(install: Install, agent: Agent) -> list[Session] | None:
 
 def chat_store(install: Install, agent: Agent) -> Path:
     """The database or the folder that holds an agent's chats."""
-    return agent.database if install.dialect.chats_in_database else chat_list(install, agent).parent
+    return agent.chat_database or agent.store.parent
 
 
 def events_of(install: Install, agent: Agent, key: str) -> list[Any]:
@@ -109,15 +109,15 @@ def _current(lines: list[bytes]) -> list[Any]:
 
 
 def _stored(install: Install, agent: Agent, only: str | None = None) -> Iterator[_Stored]:
-    if install.dialect.chats_in_database and not is_absent(agent.database):
-        with read_only(agent.database) as connection:
+    if agent.chat_database and not is_absent(agent.chat_database):
+        with read_only(agent.chat_database) as connection:
             if "session_nodes" in tables(connection):
                 query = "SELECT session_key, current_session_id, updated_at FROM session_nodes"
                 for key, name, updated in connection.execute(query).fetchall():
                     if only in (None, key):
                         yield _Stored(str(key), str(name), updated, str(name), _events(connection, name))
                 return
-    store = chat_list(install, agent)
+    store = agent.store
     entries = {} if is_absent(store) else json_of(_contents(store))
     if not isinstance(entries, dict):
         raise ValueError("The list of sessions is damaged.")
@@ -137,25 +137,19 @@ def _events(connection: sqlite3.Connection, session: str) -> list[bytes]:
 
 def _other_transcripts(install: Install, agent: Agent, read: set[str]) -> Iterator[tuple[str, bytes | None]]:
     """Every kept chat but those already `read`. Trajectories are debugging records that quote the prompt."""
-    if install.dialect.chats_in_database and not is_absent(agent.database):
-        with read_only(agent.database) as connection:
+    if agent.chat_database and not is_absent(agent.chat_database):
+        with read_only(agent.chat_database) as connection:
             if "transcript_events" in tables(connection):
                 for (name,) in connection.execute("SELECT DISTINCT session_id FROM transcript_events").fetchall():
                     if str(name) not in read:
                         yield str(name), b"\n".join(_events(connection, name))
-    folder = chat_list(install, agent).parent
-    for path in sorted(folder.rglob("*.jsonl*"), key=str):
-        if ".trajectory" not in path.name and not (path.name in read and path.parent == folder) and path.is_file():
+    folder = agent.store.parent
+    for path in (*children(folder), *children(folder / "cold")):
+        if ".jsonl" in path.name and ".trajectory" not in path.name and path.name not in read and path.is_file():
             text = None
             with suppress(OSError, zstandard.ZstdError):
                 text = _unpack(path.read_bytes()) if path.suffix == ".zst" else path.read_bytes()
             yield path.name, text
-
-
-def chat_list(install: Install, agent: Agent) -> Path:
-    """The file in which 2026.7 lists the chats. Transcripts, and 2026.9's archives, lie beside it."""
-    moved = text_of(install.config.get("session.store")).replace("{agentId}", agent.id)
-    return expand_home(moved, install.home) if moved else agent.sessions / "sessions.json"
 
 
 def _contents(path: Path) -> bytes:

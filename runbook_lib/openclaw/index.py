@@ -8,9 +8,11 @@ from runbook_lib.files import is_absent
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.databases import UNREADABLE, broken_references, json_of, read, tables
 from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.memory import MAX_NOTE_BYTES
 from runbook_lib.openclaw.releases import DIALECTS, TESTED
 
 _TABLES = {"memory_index_meta", "memory_index_sources", "memory_index_chunks"}
+_OVERSIZED = f"SELECT path FROM memory_index_sources WHERE source = 'memory' AND size > {MAX_NOTE_BYTES}"
 
 
 class Source(NamedTuple):
@@ -33,6 +35,7 @@ class Index:
     identity: Any = None  # the provider and model that it was built with
     updated: float = 0  # when a memory file was last indexed, in seconds
     orphaned: bool = False  # rows refer to rows that are gone
+    oversized: frozenset[str] = frozenset()  # files whose chunks were left unread
 
     def text(self, name: str) -> str:
         """The indexed copy of a file. Where chunks overlap, lines repeat."""
@@ -68,9 +71,10 @@ def _read(connection: sqlite3.Connection, *, tested: bool) -> Index | None:
     for path, first, last, text, written in connection.execute(
         "SELECT CAST(path AS TEXT), CAST(start_line AS INTEGER), CAST(end_line AS INTEGER), CAST(text AS TEXT),"
         " CAST(updated_at AS REAL) / 1000 FROM memory_index_chunks WHERE source = 'memory' AND path NOT NULL"
-        " ORDER BY rowid"
+        f" AND path NOT IN ({_OVERSIZED}) ORDER BY rowid"
     ):
         chunks.setdefault(path, []).append(Chunk(first or 0, last or 0, text or ""))
         updated = max(updated, written or 0)
     meta = connection.execute("SELECT value FROM memory_index_meta WHERE key = 'memory_index_meta_v1'").fetchone()
-    return Index(listed, chunks, meta and json_of(meta[0]), updated, bool(broken_references(connection)))
+    oversized = frozenset(str(path) for (path,) in connection.execute(_OVERSIZED))
+    return Index(listed, chunks, meta and json_of(meta[0]), updated, bool(broken_references(connection)), oversized)

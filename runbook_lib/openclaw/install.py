@@ -57,7 +57,8 @@ class Install:
     @property
     def databases(self) -> dict[Path, str]:
         """Each with its role. Some may be absent."""
-        return {self.database: SHARED_DATABASE} | {agent.database: agent.database_role for agent in self.agents}
+        own = {path: agent.database_role for agent in self.agents for path in agent.databases}
+        return {self.database: SHARED_DATABASE} | own
 
     @property
     def workspaces(self) -> list[Path]:
@@ -72,6 +73,8 @@ class Install:
     def roots(self) -> list[Path]:
         """Everything that belongs to the install. Some may be nested, or absent."""
         own = [path for agent in self.agents for path in (agent.workspace, agent.directory)]
+        chats = (path for agent in self.agents for path in agent.chat_files)
+        own += [path for path in chats if not path.is_relative_to(self.state)]
         return [self.state, self.credentials, *self.config_files, *own]
 
     @property

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from runbook_lib.files import children
@@ -12,8 +13,12 @@ ROOT_FILES = ("MEMORY.md", "memory.md", "USER.md")
 NOTES_FOLDER = "memory"
 # Our own short-lived files. They are never memory, even while the index still lists one.
 CANARY_PREFIX = "runbook-canary-"
+# A diagnosis holds the notes in memory, so it leaves out a file that is larger than this, and says so.
+MAX_NOTE_BYTES = 16 * 2**20
 
 _TEMPLATE_FOLDERS = ("docs/reference/templates", "src/agents/templates")
+_SET_ASIDE = re.compile(r"\.openclaw-repair$")
+_HIDDEN = re.compile(r"\.")  # such folders hold the working files of OpenClaw and of editors
 _MEANT_AS_NOTE = re.compile(r".*\.(md|markdown|mdown|txt)|\d{4}-\d\d-\d\d", re.IGNORECASE)
 _MEANT_AS_ROOT_FILE = re.compile(r"(memory|user|\d{4}-\d\d-\d\d)(\.(md|markdown|txt)){1,2}", re.IGNORECASE)
 
@@ -31,8 +36,8 @@ def memory_files(workspace: Path) -> list[Path]:
     """USER.md, MEMORY.md and the Markdown under memory/, links included."""
     present = [path.name for path in children(workspace)]
     found = [workspace / name for name in ROOT_FILES if name in present]
-    for folder, _, names in os.walk(workspace / NOTES_FOLDER):
-        found += [Path(folder, name) for name in sorted(names) if name.endswith(".md") and not is_canary(name)]
+    for folder, names in walk(workspace / NOTES_FOLDER):
+        found += [Path(folder, name) for name in names if name.endswith(".md") and not is_canary(name)]
     return [path for path in found if os.path.isfile(path)]
 
 
@@ -45,6 +50,15 @@ def read_text(path: str | Path) -> str | None:
             return stream.read().decode(errors="replace")
     except OSError:
         return None
+
+
+def is_oversized(path: str | Path) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) > MAX_NOTE_BYTES
+
+
+def read_note(path: str | Path) -> str | None:
+    """As `read_text`, and None for a file that is too large to examine."""
+    return None if is_oversized(path) else read_text(path)
 
 
 def hash_of(text: str) -> str:
@@ -65,10 +79,13 @@ def template_lines(program: Path, name: str) -> set[str]:
 def indexable_files(workspace: Path, names: Collection[str], extra: Iterable[Path]) -> list[str]:
     """The files that OpenClaw indexes, our canaries included. It follows no link."""
     roots = [path for path in children(workspace) if path.name in names and not os.path.isdir(path)]
-    found: dict[tuple[str, str], str] = {}
+    found: dict[tuple[object, str], str] = {}
     for root in (*roots, workspace / NOTES_FOLDER, *extra):
-        for folder, names_there in _walk(root) if os.path.isdir(root) else [(str(root.parent), [root.name])]:
-            real = os.path.realpath(folder)
+        if os.path.islink(root):
+            continue
+        below = walk(root, skip=_SET_ASIDE) if os.path.isdir(root) else [(str(root.parent), [root.name])]
+        for folder, names_there in below:
+            real = _identity(folder)
             for name in names_there:
                 path = os.path.join(folder, name)
                 if name.endswith(".md") and not os.path.islink(path) and os.path.isfile(path):
@@ -81,20 +98,37 @@ def meant_as_memory(workspace: Path) -> list[str]:
     """The files that their owner would take for memory, by name and place, whether or not OpenClaw does."""
     top = children(workspace)
     found = [str(path) for path in top if _MEANT_AS_ROOT_FILE.fullmatch(path.name)]
-    folders = [path for path in top if path.name.lower() in (NOTES_FOLDER, "memories")]
-    seen = set()
-    for root in folders:
-        for folder, below, names in os.walk(root, followlinks=True):
-            real = os.path.realpath(folder)
-            # Hidden folders hold the working files of OpenClaw and of editors.
-            below[:] = sorted(name for name in below if not name.startswith(".") and real not in seen)
-            if real not in seen:
-                found += [f"{folder}/{n}" for n in sorted(names) if _MEANT_AS_NOTE.fullmatch(n) and n[0] != "."]
-            seen.add(real)
+    roots = [path for path in top if path.name.lower() in (NOTES_FOLDER, "memories")]
+    for folder, names in walk(*roots, skip=_HIDDEN, follow_links=True):
+        found += [f"{folder}/{name}" for name in names if _MEANT_AS_NOTE.fullmatch(name) and not _HIDDEN.match(name)]
     return [path for path in found if not is_canary(path)]
 
 
-def _walk(root: Path) -> Iterator[tuple[str, list[str]]]:
-    for folder, below, names in () if os.path.islink(root) else os.walk(root):
-        below[:] = sorted(name for name in below if name != ".openclaw-repair")
-        yield folder, sorted(names)
+def walk(
+    *roots: Path, skip: re.Pattern[str] | None = None, follow_links: bool = False
+) -> Iterator[tuple[str, list[str]]]:
+    """Each folder once, with the names of its files. Unlike `os.walk`, it copes with any depth and with loops."""
+    pending, seen = [str(root) for root in reversed(roots)], set()
+    while pending:
+        folder = pending.pop()
+        if (identity := _identity(folder)) in seen:
+            continue
+        seen.add(identity)
+        names, below = [], []
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                if not is_folder:
+                    names.append(entry.name)
+                elif (follow_links or not entry.is_symlink()) and not (skip and skip.match(entry.name)):
+                    below.append(entry.path)
+        pending += reversed(below)
+        yield folder, names
+
+
+def _identity(folder: str) -> tuple[int, int] | None:
+    try:
+        stat = os.stat(folder)
+    except (OSError, ValueError):
+        return None
+    return stat.st_dev, stat.st_ino

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from runbook_lib.files import children
+from runbook_lib.files import children, is_readable
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.install import Install
@@ -47,23 +47,26 @@ def prompt_of(install: Install, agent: Agent) -> dict[str, Loaded]:
     present = {path.name: path for path in children(agent.workspace)}
     prompt = {}
     for name in install.dialect.prompt_files:
-        if name not in present or (text := read_text(present[name])) is None:
+        if name not in present or not is_readable(present[name]):
             continue
+        if (size := os.path.getsize(present[name])) > _LARGEST_FILE_BYTES:
+            prompt[name] = Loaded(size, 0, "")
+            continue
+        text = read_text(present[name]) or ""
         wide = text.rstrip().encode(_WIDE)
         length = len(wide) // 2
         if _is_refused(install, present[name]):
             prompt[name] = Loaded(length, length, "", refused=True)
             continue
         own = install.dialect.user_allowance if name == "USER.md" else None
-        fits = left >= _SMALLEST_ALLOWANCE and os.path.getsize(present[name]) <= _LARGEST_FILE_BYTES
-        allowance = min(each, own or each, left) if fits else 0
+        allowance = min(each, own or each, left) if left >= _SMALLEST_ALLOWANCE else 0
         prompt[name] = Loaded(length, allowance, *_kept(name, wide, allowance))
         left -= min(length, allowance)
     return prompt
 
 
 def _is_refused(install: Install, path: Path) -> bool:
-    stays_inside = path.resolve().is_relative_to(path.parent.resolve())
+    stays_inside = Path(os.path.realpath(path)).is_relative_to(os.path.realpath(path.parent))
     return path.stat().st_nlink > 1 or (path.is_symlink() and not (stays_inside and install.dialect.loads_inner_links))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from runbook_lib.files import children
-from runbook_lib.openclaw.agents import Agent
+from runbook_lib.openclaw.agents import DATABASE_NAME, Agent
 from runbook_lib.openclaw.config import dig, text_of
 from runbook_lib.openclaw.databases import UNREADABLE, json_of, read, stored_keys
 from runbook_lib.openclaw.install import Install
@@ -160,7 +160,7 @@ def _is_given(key: Any, environ: Mapping[str, str]) -> bool:
 def _keys(install: Install, agent: Agent) -> Iterator[Any]:
     """Every agent may use the first one's keys."""
     folders: set[Path] = {agent.directory, install.agents[0].directory, install.state / "agents/main/agent"}
-    for database in (install.database, *(folder / agent.database.name for folder in folders)):
+    for database in (install.database, *(folder / DATABASE_NAME for folder in folders)):
         with suppress(*UNREADABLE):
             yield from read(database, stored_keys)
     for folder in folders:

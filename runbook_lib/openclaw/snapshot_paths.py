@@ -26,7 +26,7 @@ def whole_install(install: Install) -> list[str]:
 def rewritable_paths(install: Install) -> list[Path]:
     """What OpenClaw may rewrite by itself, whatever it is asked."""
     state = install.state.resolve()
-    skipped = {*(state / name for name in _BULKY), *(path.resolve() for path in install.workspaces)}
+    skipped = {*(state / name for name in _BULKY), *(Path(os.path.realpath(path)) for path in install.workspaces)}
     agent_folders = [agent.directory.resolve() for agent in install.agents]
     paths = [*_all_but(state, skipped), *install.config_files, install.credentials, *agent_folders]
     for workspace in install.workspaces:

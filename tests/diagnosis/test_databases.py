@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from runbook_lib.openclaw.databases import is_damaged, read, read_only
+from runbook_lib.training import faults
 
 WRITER = """
 import sqlite3, sys
@@ -65,3 +66,11 @@ def test_damage_is_found_past_a_sound_header(tmp_path):
     with short.open("r+b") as stream:
         stream.truncate(len(data) // 2)
     assert [is_damaged(path) for path in (sound, torn, short, tmp_path / "absent")] == [False, True, True, False]
+
+
+def test_an_agent_folder_elsewhere_does_not_move_the_index(sandbox, workspace, verdict):
+    with faults.editing_config(sandbox) as config:
+        roster = config["agents"]
+        (roster["list"][0] if "list" in roster else roster["entries"]["main"])["agentDir"] = "~/elsewhere"
+    (workspace / "MEMORY.md").unlink()
+    assert verdict() == (["note_gone"], "workspace", "repair_memory")

@@ -40,7 +40,7 @@ def losses(install: Install, plan: Preview) -> list[Reason]:
     gone = [t for t in plan.targets if not t.restored and os.path.exists(t.path) and not is_marker(t.role)]
     found = [_LAYER_GOES[target.layer].about(target.role) for target in gone if target.layer in _LAYER_GOES]
     for agent in install.agents:
-        store = agent.database if install.dialect.chats_in_database else agent.sessions
+        store = agent.chat_database or agent.store
         if _goes(store, plan) and (chats := sessions_of(install, agent)):
             found.append(CHATS_GO.about(agent.role, amount=len(chats)))
     for role, database in _databases(install):
@@ -59,7 +59,7 @@ def survivors(install: Install, plan: Preview, scope: str) -> list[Reason]:
     for agent in install.agents if scope != "config" else ():
         if scope == "full" and agent.directory.exists() and not _goes(agent.directory, plan):
             found.append(AGENT_FOLDER_STAYS.about(agent.role, agent.directory))
-        if install.dialect.chats_in_database and not _goes(agent.database, plan):
+        if not _goes(agent.chat_database or agent.store, plan):
             found.append(CHATS_STAY.about(agent.role, amount=len(sessions_of(install, agent) or ()) or None))
     for role, database in _databases(install) if scope != "config" else ():
         if not _goes(database, plan) and (held := holdings(database)) and held.keys:

@@ -141,7 +141,7 @@ def _paths_of(install: Install, layer: Layer) -> list[Path]:
 def _futility(install: Install, plan: Preview, failed: Layer | None) -> list[Reason]:
     targets = plan.targets
     for agent in install.agents if targets[0].restored and targets[0].layer is Layer.STATE else ():
-        if install.state.resolve().is_relative_to(agent.workspace.resolve()):
+        if install.state.resolve().is_relative_to(os.path.realpath(agent.workspace)):
             return [HOLDS_STATE.about(agent.workspace_role, agent.workspace)]
     own = [target for target in targets if target.layer is failed and not is_marker(target.role)]
     if own and all(target.effect == "unlink" for target in own):

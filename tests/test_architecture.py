@@ -14,7 +14,7 @@ from runbook_lib.gate.vocabulary import ACTIONS
 PACKAGE = Path(runbook_lib.__file__).parent
 # A part may import only from the rows above its own.
 LAYERS = (
-    ("errors", "files", "git", "paths", "progress", "text", "waiting"),
+    ("diffs", "errors", "files", "git", "paths", "progress", "text", "waiting"),
     ("gate", "places", "snapshot"),
     ("openclaw",),
     ("diagnosis",),

@@ -1,6 +1,7 @@
 """Exact, verified copies of files, in archives that stock tar unpacks. See docs/snapshot-format.md."""
 
 from runbook_lib.snapshot.archive import load
+from runbook_lib.snapshot.lookup import Lookup
 from runbook_lib.snapshot.model import Changes, Entry, Obstacle, Progress, Snapshot, SnapshotError, Summary, Tree
 from runbook_lib.snapshot.reader import extract_file, list_archives, read_file, verify
 from runbook_lib.snapshot.tree import changes, remove, scan, walk
@@ -10,6 +11,7 @@ from runbook_lib.snapshot.writer import create, delete
 __all__ = [
     "Changes",
     "Entry",
+    "Lookup",
     "Obstacle",
     "Progress",
     "Snapshot",

@@ -197,6 +197,7 @@ class BlockReader:
         raise SnapshotError("archive_damaged", "a member lies past the end")
 
 
+_INFLATE_ERROR: type[Exception] = isal_zlib.error  # type: ignore[assignment]
 FORMAT = 1
 # A gzip member that holds tar's end mark, and in its extra field the format and the index's place and hash.
 TRAILER = struct.Struct("<16sIQ32s1037s")
@@ -252,10 +253,19 @@ def open_archive(archive: Path) -> BinaryIO:
 
 
 @contextmanager
-def _parsing() -> Iterator[None]:
+def parsing() -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, ValueError, TypeError, LookupError, RecursionError, zlib.error) as error:
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        TypeError,
+        LookupError,
+        RecursionError,
+        zlib.error,
+        isal_zlib.error,
+    ) as error:
         raise SnapshotError("archive_damaged", f"index: {error}") from error
 
 
@@ -264,17 +274,22 @@ def read_head(archive: Path) -> Head:
         return _open_index(file)[0]
 
 
+def read_region(file: BinaryIO) -> tuple[bytes, int, bytes]:
+    """The compressed index, with the offset and the hash that the trailer gives it."""
+    end = file.seek(max(0, file.seek(0, os.SEEK_END) - TRAILER.size))
+    start, version, offset, digest, ending = TRAILER.unpack(file.read().ljust(TRAILER.size))
+    if (start, ending) != (TRAILER_START, TRAILER_END) or offset > end:
+        raise ValueError("no trailer: the archive was cut off, packed again, or made by another program")
+    if version != FORMAT:
+        raise SnapshotError("unknown_format", f"format {version}")
+    file.seek(offset)
+    return file.read(end - offset), offset, digest
+
+
 def _open_index(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
     """The head, and the rows, which are parsed only if they are asked for."""
-    with _parsing():
-        end = file.seek(max(0, file.seek(0, os.SEEK_END) - TRAILER.size))
-        start, version, offset, digest, ending = TRAILER.unpack(file.read().ljust(TRAILER.size))
-        if (start, ending) != (TRAILER_START, TRAILER_END) or offset > end:
-            raise ValueError("no trailer: the archive was cut off, packed again, or made by another program")
-        if version != FORMAT:
-            raise SnapshotError("unknown_format", f"format {version}")
-        file.seek(offset)
-        region = file.read(end - offset)
+    with parsing():
+        region, offset, digest = read_region(file)
         if hashlib.sha256(region).digest() != digest:
             raise ValueError("its hash differs")
         text = gzip.GzipFile(fileobj=io.BytesIO(region))
@@ -319,7 +334,7 @@ def load(archive: Path) -> Snapshot:
 
 def stream_index(archive: Path) -> tuple[Snapshot, Iterator[Entry]]:
     """The same, for work that can begin with the first entries. The snapshot is whole once they have all been taken."""
-    with open_archive(archive) as file, _parsing():
+    with open_archive(archive) as file, parsing():
         head, rows = _open_index(file)
         snapshot = Snapshot(
             Path(archive).absolute(), head.label, datetime.fromisoformat(head.created), tuple(head.roots),
@@ -327,7 +342,7 @@ def stream_index(archive: Path) -> tuple[Snapshot, Iterator[Entry]]:
         )  # fmt: skip
 
     def entries() -> Iterator[Entry]:
-        with _parsing():
+        with parsing():
             yield from _checked(rows, snapshot.entries)
 
     return snapshot, entries()

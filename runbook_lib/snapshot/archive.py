@@ -197,7 +197,6 @@ class BlockReader:
         raise SnapshotError("archive_damaged", "a member lies past the end")
 
 
-_INFLATE_ERROR: type[Exception] = isal_zlib.error  # type: ignore[assignment]
 FORMAT = 1
 # A gzip member that holds tar's end mark, and in its extra field the format and the index's place and hash.
 TRAILER = struct.Struct("<16sIQ32s1037s")
@@ -256,16 +255,9 @@ def open_archive(archive: Path) -> BinaryIO:
 def parsing() -> Iterator[None]:
     try:
         yield
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        TypeError,
-        LookupError,
-        RecursionError,
-        zlib.error,
-        isal_zlib.error,
-    ) as error:
+    except (OSError, EOFError, ValueError, TypeError, LookupError, RecursionError, zlib.error) as error:
+        raise SnapshotError("archive_damaged", f"index: {error}") from error
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise SnapshotError("archive_damaged", f"index: {error}") from error
 
 

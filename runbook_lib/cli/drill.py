@@ -1,4 +1,4 @@
-"""`drill`: an incident on a throwaway, real OpenClaw."""
+"""`drill` and `learn`: an incident on a throwaway, real OpenClaw, and the lessons."""
 
 import os
 import secrets

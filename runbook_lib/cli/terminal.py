@@ -8,7 +8,7 @@ from runbook_lib.cli.common import emit
 from runbook_lib.errors import UsageError
 from runbook_lib.incident import approval
 from runbook_lib.incident.store import Store
-from runbook_lib.report import rows
+from runbook_lib.report import tables
 from runbook_lib.report.briefing import Briefing, Line, diagnosis_briefing, line_for, plan_briefing
 from runbook_lib.text import printable
 
@@ -34,8 +34,8 @@ def show(store: Store, *, as_json: bool, plan_was_shown: bool = False, with_next
     record, found = store.read(), store.assess()
     if not plan_was_shown:
         print_briefing(diagnosis_briefing(record) if record.execution else plan_briefing(record))
-    if checks := rows.checks(record):
-        print_briefing({"Checks": [Line(f"{row['result']:<16}{row['check']:<23}{row['for']}") for row in checks]})
+    if record.verification:
+        print_briefing({"Checks": [Line(row) for row in tables.checks(record).text.splitlines()[1:]]})
     if record.approval and record.rejected:
         print_briefing({"Decision": [Line(f"Rejected by {record.approval.by}.")]})
     print_briefing({f"{found.state}: {found.verdict.meaning}": [line_for(note) for note in found.notes]})

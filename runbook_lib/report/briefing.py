@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.vocabulary import ACTIONS, Layer
 from runbook_lib.incident.record import Record
-from runbook_lib.report import rows
+from runbook_lib.report import tables
 from runbook_lib.report.words import BASES, basis_of, count, lower_first, sentence, size
 from runbook_lib.text import at_most
 
@@ -53,18 +53,17 @@ def plan_briefing(record: Record) -> Briefing:
     if not (plan := record.plan):
         return briefing
     for target in plan.targets:
-        row = rows.target(target)
         amount = f" {count(target.files, 'file')}, {size(target.bytes)}" if target.files else ""
-        briefing.setdefault(row["what happens"].capitalize(), []).append(Line(row["target"] + amount, target.path))
+        briefing.setdefault(tables.fate(target).capitalize(), []).append(Line(f"`{target.role}`{amount}", target.path))
     if plan.diff:
         about = "Lines marked `-` go, and lines marked `+` come. Secrets in a config are masked."
         briefing["The change"] = [Line(about, plan.diff, is_diff=True)]
-    for heading, note in rows.plan_notes(plan):
-        briefing.setdefault(heading, []).append(line_for(note))
+    for heading, reasons in tables.plan_reasons(plan):
+        briefing[heading] = list(map(line_for, reasons))
     if (backup := record.backup) and (saved := backup.snapshot):
         briefing["Backup"] = [
             Line(f"{count(saved.files, 'file')}, {size(saved.bytes)}", saved.archive),
-            *(Line(f"{row['proven'][0]} {row['item']}") for row in rows.checklist(record)),
+            *map(Line, tables.checklist(record).text.splitlines()[1:]),
             *map(line_for, backup.remarks),
         ]
     return briefing

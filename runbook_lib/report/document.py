@@ -1,4 +1,4 @@
-"""A report as data, so that its HTML and its Markdown cannot say different things.
+"""A report as data, so that its page, its Markdown and its view in a notebook cannot say different things.
 
 In a plain string, backticks mark code and nothing else has a meaning. In a `Verbatim` or a `Quote`, nothing has.
 """
@@ -6,17 +6,14 @@ In a plain string, backticks mark code and nothing else has a meaning. In a `Ver
 import re
 import textwrap
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
 
-from runbook_lib.report.words import CODE, COLOURS, Tone, Verbatim, View
+from runbook_lib.report.words import CODE, COLOURS, Mark, Tone, Verbatim, View, box, inline, paragraph, stack
 
-
-class Mark(NamedTuple):
-    """A result: always a word, with colour only to help."""
-
-    word: str
-    tone: Tone
-
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 Cell = str | Mark
 
@@ -51,10 +48,53 @@ class Tasks(NamedTuple):
     items: Sequence[Task]
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True)
+class Table:
+    """In a notebook it shows itself in full, where a DataFrame would cut long sentences short."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     numeric: Sequence[int] = ()  # the columns that align right
+    empty: str = "None."  # what is said in place of no rows
+
+    @property
+    def columns(self) -> list[int]:
+        """Those that are shown: a column that is blank in every row says nothing."""
+        return [column for column in range(len(self.header)) if any(row[column] for row in self.rows)]
+
+    @property
+    def html(self) -> str:
+        if not self.rows:
+            return paragraph(self.empty).html
+        columns, lines = self.columns, []
+        for tag, row in [("th", self.header), *(("td", row) for row in self.rows)]:
+            cells = (f'<{tag} style="{self._style(column)}">{inline(row[column])}</{tag}>' for column in columns)
+            lines.append(f"<tr>{''.join(cells)}</tr>")
+        return f'<table style="table-layout:auto;margin-left:0;font-size:inherit">{"".join(lines)}</table>'
+
+    @property
+    def text(self) -> str:
+        if not self.rows:
+            return self.empty
+        columns = self.columns
+        lines = [[_plain(row[column]) for column in columns] for row in (self.header, *self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def _style(self, column: int) -> str:
+        return f"vertical-align:top;text-align:{'right;white-space:nowrap' if column in self.numeric else 'left'}"
+
+    def _repr_html_(self) -> str:
+        return as_view([self])._repr_html_()
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _plain(cell: Cell) -> str:
+    if isinstance(cell, Mark):
+        return cell.word
+    return cell if isinstance(cell, Verbatim) else CODE.sub(r"\1", cell)
 
 
 class Answer(NamedTuple):
@@ -122,17 +162,13 @@ _BAR_CHARACTERS = 24
 
 
 def as_html(document: Document) -> str:
-    return _fill("page.html.j2", document)
+    """One page that needs nothing else."""
+    return _page_template().render(document=document)
 
 
-def as_view(document: Document) -> View:
-    """The opening alone, as a notebook shows it."""
-    text = "\n\n".join([document.title, *document.cautions, *map(_block, document.opening)])
-    return View(_fill("glance.html.j2", document), text)
-
-
-def _fill(template: str, document: Document) -> str:
-    from jinja2 import Environment, PackageLoader, StrictUndefined  # slow to load, and the terminal has no use for it
+@cache
+def _page_template() -> "Template":
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # slow to load, and a table has no use for it
 
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -142,7 +178,46 @@ def _fill(template: str, document: Document) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(kind=lambda value: type(value).__name__, split_code=CODE.split)
-    return environment.get_template(template).render(document=document, tints=COLOURS)
+    return environment.get_template("page.html.j2")
+
+
+def first_screen(document: Document) -> View:
+    """The top of the page, as a notebook shows it."""
+    title = f'<div style="font-size:1.25em;font-weight:600;margin:6px 0">{inline(document.title)}</div>'
+    cautions = (View(box(inline(caution), "warn"), caution) for caution in document.cautions)
+    return stack([View(title, document.title), *cautions, as_view(document.opening)])
+
+
+def as_view(blocks: Sequence[Block]) -> View:
+    return stack(map(_view, blocks))
+
+
+def _view(block: Block) -> View:
+    match block:
+        case Table():
+            return View(block.html, block.text)
+        case Paragraph(text):
+            return paragraph(text)
+        case Answers(answers):
+            markup = "".join(_labelled(a.question, f"{inline(a.short)} {inline(a.long)}") for a in answers)
+        case Figures(figures):
+            markup = "".join(_labelled(figure.value, inline(figure.label)) for figure in figures)
+        case Charts(charts):
+            markup = "".join(_labelled(chart.title, "".join(map(_bar_html, chart.bars))) for chart in charts)
+        case _:
+            raise TypeError(f"A notebook cannot show {type(block).__name__}.")
+    return View(markup, _block(block))
+
+
+def _labelled(label: str, markup: str) -> str:
+    style = "display:flex;max-width:62em;padding:6px 0;line-height:1.5;border-top:1px solid rgba(128,128,128,0.3)"
+    return f'<div style="{style}"><b style="flex:0 0 12em">{inline(label)}</b><div style="flex:1">{markup}</div></div>'
+
+
+def _bar_html(bar: Bar) -> str:
+    ink = f"width:{40 * bar.width:.1f}%;margin-right:6px;background:rgba({COLOURS[bar.tone]},0.6)"
+    label = f'<div style="width:50%">{inline(bar.label)}</div>'
+    return f'<div style="display:flex;margin:2px 0">{label}<div style="{ink}"></div>{inline(bar.value)}</div>'
 
 
 def as_markdown(document: Document) -> str:
@@ -172,8 +247,8 @@ def _block(block: Block) -> str:
             return _fenced("\n".join(lines), "sh")
         case Tasks(tasks):
             return "\n".join(f"- [{'x' if task.done else ' '}] {_inline(task.text)}" for task in tasks)
-        case Table(header, rows, numeric):
-            return _table(header, rows, numeric)
+        case Table():
+            return _table(block)
         case Answers(answers):
             return "\n".join(map(_answer, answers))
         case Figures(figures):
@@ -193,12 +268,15 @@ def _chart(chart: Chart) -> str:
         ink = ("░" if bar.tone == "wait" else "█") * max(1, round(bar.width * _BAR_CHARACTERS))
         picture = ("·" * round(bar.start * _BAR_CHARACTERS) + ink).ljust(_BAR_CHARACTERS + 1, "·")
         rows.append((f"{bar.hint} {bar.label}".strip(), f"`{picture}`", bar.value))
-    return _table((chart.title, "", ""), rows, (2,))
+    return _table(Table((chart.title, "", ""), rows, numeric=(2,)))
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[Cell]], numeric: Sequence[int]) -> str:
-    lines = [[_inline(cell).replace("|", r"\|") for cell in row] for row in (header, *rows)]
-    lines.insert(1, ["--:" if column in numeric else "---" for column in range(len(header))])
+def _table(table: Table) -> str:
+    if not table.rows:
+        return _words(table.empty)
+    columns = table.columns
+    lines = [[_inline(row[column]).replace("|", r"\|") for column in columns] for row in (table.header, *table.rows)]
+    lines.insert(1, ["--:" if column in table.numeric else "---" for column in columns])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

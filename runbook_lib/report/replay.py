@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from runbook_lib.gate.rules import Rule
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.assessment import Assessment, assess
 from runbook_lib.incident.publish import SECTION_FILES, Folder, Published
@@ -53,7 +54,7 @@ def replay(folder: Folder) -> Replay:
     flaws = [Flaw("foreign_receipt", f"{name} belongs to another incident.") for name in folder.foreign]
     flaws += [Flaw("missing_receipt", text) for text in _missing(folder)]
     if found.state is not receipts.state:
-        flaws.append(Flaw("state_differs", f"The stated result is {receipts.state}; the gate gives {found.state}."))
+        flaws.append(Flaw("state_differs", f"The stated result is {receipts.state}; the receipts give {found.state}."))
     elif found.reasons != list(receipts.reasons):
         flaws.append(Flaw("reasons_differ", "The stated reasons are not those that the receipts give."))
     flaws += [Flaw("inconsistent", text) for text in _contradictions(receipts, found)]
@@ -89,8 +90,8 @@ def _contradictions(receipts: Published, found: Assessment) -> Iterator[str]:
             yield "The backup is called verified, but it lacks files of one layer."
     if not execution:
         return
-    if not (found.evidence.approved and found.verdict.rule >= 10):
-        yield f"The action ran, though these receipts close the gate at {found.state}."
+    if not (found.evidence.approved and found.verdict.rule > Rule.NOT_EXECUTED):
+        yield f"The action ran, though these receipts stop at {found.state}."
     if approval and not approval.spent_at:
         yield "The action ran, but the approval was never used."
     if execution.finished_at and any(not step.finished_at for step in execution.journal[-1:]):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import chdir
 from datetime import datetime
 from pathlib import Path
 
@@ -10,13 +11,14 @@ import pandas as pd
 from runbook_lib.files import write_atomically
 from runbook_lib.gate.vocabulary import State
 from runbook_lib.incident.case import reports_root
-from runbook_lib.incident.store import now
+from runbook_lib.incident.store import now, readable_records
 from runbook_lib.openclaw.install import locate
+from runbook_lib.places import notebook_folder
 from runbook_lib.report import document as doc
-from runbook_lib.report.document import Block, Cell, Document, Figure, Mark, Paragraph, Section, as_html, as_view
+from runbook_lib.report.document import Block, Cell, Document, Figure, Paragraph, Section
 from runbook_lib.report.postmortem import STALE_REHEARSAL
 from runbook_lib.report.trends import LeftOut, Trends, gather, table_of, trends_of
-from runbook_lib.report.words import Tone, Verbatim, View, count, duration, tone_of
+from runbook_lib.report.words import STATES, Mark, Tone, Verbatim, View, count, duration, stack
 from runbook_lib.text import moment
 
 PAGE = "review.html"
@@ -25,8 +27,16 @@ _FORMULA = r"(^|[;\t\r\n])([\s\"]*[=+\-@])"  # what a spreadsheet would run, als
 
 
 def usual_folder() -> Path:
-    """Where this environment's incidents put their reports."""
-    return reports_root(locate(os.environ, os.environ.get("RUNBOOK_PROFILE"), None))
+    """Where this environment's incidents put their reports. Jupyter runs the shipped notebook one folder further in."""
+    here = Path.cwd()
+    with chdir(here.parent if here == notebook_folder().resolve() else here):
+        return reports_root(locate(os.environ, os.environ.get("RUNBOOK_PROFILE"), None))
+
+
+def _this_machines_folders() -> list[Path]:
+    """An incident puts its report under the folder in which it was opened, which need not be this one."""
+    usual, recorded = usual_folder(), (Path(record.reports_folder) for record in readable_records())
+    return [folder for folder in (usual, *(one for one in recorded if one.parent != usual)) if folder.is_dir()]
 
 
 class Review:
@@ -35,9 +45,7 @@ class Review:
     def __init__(self, folders: Iterable[str | Path] | str | Path = ()) -> None:
         named = [folders] if isinstance(folders, str | Path) else folders
         roots = [Path(folder).expanduser() for folder in named if folder]
-        if not roots and usual_folder().is_dir():
-            roots = [usual_folder()]
-        rows, self.left_out = gather(roots)
+        rows, self.left_out = gather(roots or _this_machines_folders())
         self.at = now()
         self.incidents = table_of(rows)
         self.real = trends_of(self.incidents[~self.incidents.drill], self.at)
@@ -54,16 +62,22 @@ class Review:
 
     def glance(self) -> View:
         """The page's first screen and its charts, for a notebook."""
-        document = self.document
-        charts = [block for section in document.sections[:1] for block in section.blocks]
-        return as_view(document._replace(opening=[*document.opening, *charts]))
+        return stack([doc.first_screen(self.document), self.section("Incidents")])
+
+    def section(self, title: str) -> View:
+        """One section of the page, for a notebook."""
+        blocks = next((section.blocks for section in self.document.sections if section.title == title), None)
+        return doc.as_view(blocks or [Paragraph("None.")])
 
     def write(self, folder: str | Path = "") -> tuple[Path, Path]:
         """The page and the CSV file."""
         target = Path(folder).expanduser().absolute() if folder else usual_folder()
         target.mkdir(parents=True, exist_ok=True)
         # The byte-order mark tells Excel that this is UTF-8.
-        for name, data in ((PAGE, as_html(self.document).encode()), (CSV, _csv(self.incidents).encode("utf-8-sig"))):
+        for name, data in (
+            (PAGE, doc.as_html(self.document).encode()),
+            (CSV, _csv(self.incidents).encode("utf-8-sig")),
+        ):
             write_atomically(target / name, data, mode=0o644, durable=False)
         return target / PAGE, target / CSV
 
@@ -128,7 +142,7 @@ def review_document(shown: Trends, drills: Trends, left_out: Sequence[LeftOut], 
         cautions=cautions,
         opening=[_answers(shown, rehearsals=real), _figures(shown)] if months else [],
         sections=sections,
-        footer=f"Written on {moment(now)}, from receipts that were each replayed through the gate. "
+        footer=f"Written on {moment(now)}, from receipts that were each tested against their stated result. "
         "`review.csv` has a row for every incident. Installs appear as ids that say nothing of where they are.",
     )
 
@@ -188,11 +202,11 @@ def _sections(trends: Trends, *, rehearsals: bool) -> Iterator[Section]:
     yield Section("Left unverified", _listing(about, ("Incident", "Install", "Action", "Why"), unverified))
 
     gates = [
-        (Mark(r["state"], tone_of(State(r["state"]))), f"`{r['reason']}`", str(r["gate_rule"]), f"{r['incidents']:,}")
+        (STATES[State(r["state"])].word, f"`{r['state']}`", f"`{r['reason']}`", f"{r['incidents']:,}")
         for r in trends.gates_closed
     ]
-    about = "Incidents that stand before any action, by the rule of the gate that holds them."
-    yield Section("Where gates closed", _listing(about, ("State", "Reason", "Rule", "Incidents"), gates, (2, 3)))
+    about = "Incidents in which no action has run, by what holds them up."
+    yield Section("Stopped before the action", _listing(about, ("Where", "State", "Reason", "Incidents"), gates, (3,)))
 
     columns = ("median_seconds", "median_seconds_without_waits", "longest_seconds")
     times = [
@@ -240,9 +254,13 @@ def _breakdowns(trends: Trends) -> list[doc.Chart]:
     return [
         _chart("By layer", trends.by_layer),
         _chart("By action, run or proposed", trends.by_action),
-        states._replace(bars=[bar._replace(tone=tone_of(State(bar.label))) for bar in states.bars]),
+        states._replace(bars=[bar._replace(tone=_bar_tone(State(bar.label))) for bar in states.bars]),
         _chart("By OpenClaw version", dict(versions[:MOST_BARS]) | rest),
     ]
+
+
+def _bar_tone(state: State) -> Tone:
+    return "plain" if STATES[state].tone == "wait" else STATES[state].tone  # a bar that waits is hatched
 
 
 def _chart(title: str, counts: Mapping[str, int]) -> doc.Chart:

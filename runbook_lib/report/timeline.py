@@ -1,4 +1,4 @@
-"""Where an incident's time went: the runbook at work, or waiting for a person."""
+"""How an incident went and where its time went, as the post-mortem and the review both read it."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -80,13 +80,13 @@ def seconds_to_verified(receipts: Receipts, found: Assessment) -> float | None:
     return (verification.at - receipts.opened_at).total_seconds() if verification else None
 
 
-def is_removal(target: TargetReceipt) -> bool:
+def _is_removal(target: TargetReceipt) -> bool:
     return target.exists and target.effect in ("delete", "unlink")
 
 
 def files_removed(receipts: Receipts) -> int | None:
-    """Only a reset counts what it removed, and only once it has got that far."""
+    """None where nobody counted: only a reset does, and only once it has got that far."""
     if not (receipts.execution and receipts.plan):
         return 0
     counted = receipts.execution.removed_files
-    return sum(counted.values()) if counted or not any(map(is_removal, receipts.plan.targets)) else None
+    return sum(counted.values()) if counted or not any(map(_is_removal, receipts.plan.targets)) else None

@@ -3,7 +3,8 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,11 +14,13 @@ from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.gate.choice import first_failing
 from runbook_lib.gate.vocabulary import ACTIONS, RESOLVED, VERIFIED, Layer, State
 from runbook_lib.incident.publish import FILE_MODELS, read_published
+from runbook_lib.report.postmortem import PAGE, TWIN
 from runbook_lib.report.replay import Replay, replay
 from runbook_lib.report.timeline import files_removed, fully_undone, seconds_to_verified, seconds_waiting, spans_of
 from runbook_lib.text import printable
 
 UNKNOWN = "unknown"
+_TELLTALES = {*FILE_MODELS, PAGE, TWIN}  # any one of these makes a folder a report
 
 
 class Row(NamedTuple):
@@ -93,7 +96,7 @@ def _report_folders(roots: Sequence[Path], left_out: list[LeftOut]) -> Iterator[
                 continue
             seen.add(identity)
             folders[:] = sorted(folder for folder in folders if not folder.startswith("."))
-            if not FILE_MODELS.keys().isdisjoint(files) or (os.path.basename(path).startswith("inc-") and not folders):
+            if not _TELLTALES.isdisjoint(files) or (os.path.basename(path).startswith("inc-") and not folders):
                 yield path, printable(path.replace(top, label, 1))
         names = (printable(error.filename.replace(top, label, 1)) for error in errors)
         left_out += [LeftOut(name, "unreadable", "The folder cannot be listed.") for name in names]
@@ -227,17 +230,30 @@ def _gates_closed(stopped: pd.DataFrame) -> Records:
 
 
 def _repeat_offenders(faults: pd.DataFrame) -> Records:
-    """One layer of one install, more than once. Several tries at one fault count once: the one that ended it."""
-    groups = faults.groupby(["install", "layer"])
-    summary = groups.agg(
-        incidents=("incident", "size"),
-        mended=("resolved", "sum"),
-        last_is_mended=("resolved", "last"),
-        last_opened_at=("opened_at", "max"),
-    )
-    summary["failures"] = summary.mended + ~summary.last_is_mended.astype(bool)
-    repeated = summary[summary.failures > 1].sort_values(["failures", "last_opened_at"], ascending=False)
-    return _records(repeated[["failures", "incidents", "last_opened_at"]].reset_index())
+    """One layer of one install that failed again after it was mended."""
+    repeated = [
+        {
+            "install": install,
+            "layer": layer,
+            "failures": failures,
+            "incidents": len(tries),
+            "last_opened_at": tries.opened_at.max(),
+        }
+        for (install, layer), tries in faults.groupby(["install", "layer"])
+        if (failures := _failures(tries)) > 1
+    ]
+    return sorted(repeated, key=itemgetter("failures", "last_opened_at"), reverse=True)
+
+
+def _failures(tries: pd.DataFrame) -> int:
+    """Whatever was opened before a fault was verified as mended is a try at that same fault."""
+    failures, mended = 1, list[datetime]()
+    for opened_at, seconds in zip(tries.opened_at, tries.seconds_to_verified, strict=True):
+        if mended and opened_at > min(mended):
+            failures, mended = failures + 1, []
+        if pd.notna(seconds):
+            mended.append(opened_at + timedelta(seconds=seconds))
+    return failures
 
 
 def _rehearsals(table: pd.DataFrame, now: datetime) -> Records:

@@ -1,23 +1,52 @@
-"""Numbers, times and notes as a reader wants them."""
+"""States, reasons, numbers and times as a reader wants them, and the scraps of HTML that a notebook shows them in."""
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rich.filesize import decimal
 
 from runbook_lib.gate.reasons import ReasonReceipt
-from runbook_lib.gate.vocabulary import RESOLVED, Layer, State
-from runbook_lib.incident.receipts import DiagnosisReceipt
+from runbook_lib.gate.rules import Rule, Verdict
+from runbook_lib.gate.vocabulary import Layer, State
+from runbook_lib.incident import assessment
+from runbook_lib.incident.receipts import DiagnosisReceipt, Receipts
 
-Tone = Literal["good", "warn", "bad", "plain", "wait"]
+Tone = Literal["good", "warn", "bad", "plain", "wait"]  # `wait` is ordinary progress
 
+
+class Mark(NamedTuple):
+    """A result: always words, with colour only to help."""
+
+    word: str
+    tone: Tone
+
+
+class Verbatim(str):
+    """What a person typed, or a folder's name. In any other string, backticks mark code."""
+
+
+LAYERS = {
+    Layer.SESSION: "the chat",
+    Layer.INDEX: "the search index",
+    Layer.WORKSPACE: "the memory files",
+    Layer.CREDENTIALS: "the keys and logins",
+    Layer.CONFIG: "the config",
+    Layer.STATE: "the databases",
+}
 BASES = {
-    "observed": "observed in the install",
-    "suspected": "suspected from the files, not certain",
-    "asserted": "asserted by the operator, not observed",
+    "observed": "the install shows it",
+    "suspected": "the files point to it, but do not prove it",
+    "asserted": "the operator said so, and the files do not show it",
+}
+CHECKS = {
+    "config_valid": "OpenClaw accepts its config",
+    "memory_files_verified": "The memory files hold what they should",
+    "index_ready": "The search index is up to date",
+    "canary_found": "Search finds a test phrase",
+    "outcome_verified": "The complaint is gone, and the agent works",
 }
 GATEWAY = {
     "not_running": "The plan found no gateway running.",
@@ -25,10 +54,89 @@ GATEWAY = {
     "stopped_and_restarted": "The plan stops the gateway service, and starts it again afterwards.",
     "in_the_way": "A running gateway is in the way, and has to be stopped by hand.",
 }
+STATES = {
+    State.NO_INCIDENT: Mark("No fault found", "good"),
+    State.UNCERTAIN: Mark("It is not clear what to do", "warn"),
+    State.OVER_SCOPED: Mark("Refused: the action does not fit the fault", "bad"),
+    State.DRY_RUN_REQUIRED: Mark("Not planned yet", "wait"),
+    State.RESET_PLAN_BLOCKED: Mark("The plan is blocked", "bad"),
+    State.BACKUP_UNVERIFIED: Mark("The backup is not proven", "bad"),
+    State.WORKSPACE_UNPROTECTED: Mark("The backup lacks the memory files", "bad"),
+    State.APPROVAL_REQUIRED: Mark("Waiting for a decision", "wait"),
+    State.READY_TO_RESET: Mark("Approved, and ready to reset", "wait"),
+    State.READY_TO_REPAIR: Mark("Approved, and ready to repair", "wait"),
+    State.MEMORY_UNVERIFIED: Mark("Recovery is not proven", "bad"),
+    State.VERIFIED_RESET: Mark("Reset and verified", "good"),
+    State.VERIFIED_REPAIR: Mark("Repaired and verified", "good"),
+}
+# One state can stand for both a failure and a step that is merely still to come. The first reason tells them apart.
+_BY_REASON = {
+    assessment.NOT_DIAGNOSED.code: Mark("Not diagnosed yet", "wait"),
+    assessment.BACKUP_OUTDATED.code: Mark("The new plan needs a new backup", "wait"),
+    assessment.REJECTED.code: Mark("The plan was rejected", "plain"),
+    assessment.REVOKED.code: Mark("The approval was withdrawn", "plain"),
+    assessment.EXPIRED.code: Mark("The approval has expired", "warn"),
+    assessment.UNFINISHED.code: Mark("The action has not finished", "bad"),
+    assessment.NOT_CHECKED.code: Mark("Done, and not checked yet", "wait"),
+    assessment.UNDONE.code: Mark("The action was undone", "plain"),
+    assessment.UNDO_UNFINISHED.code: Mark("The undo has not finished", "bad"),
+}
 
 _OUTSIDE = "This is a drill: commands at your own terminal would see your real install, not this one."
 _UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s"))
-_BAD = (State.OVER_SCOPED, State.RESET_PLAN_BLOCKED, State.WORKSPACE_UNPROTECTED, State.MEMORY_UNVERIFIED)
+
+
+def standing(receipts: Receipts, found: assessment.Assessment) -> Mark:
+    """Where an incident stands, in a few plain words."""
+    if found.reasons[0] in _BY_REASON:
+        return _BY_REASON[found.reasons[0]]
+    if found.verdict.rule is Rule.NO_BACKUP and not receipts.backup:
+        return Mark("Planned, and not backed up yet", "wait")
+    return STATES[found.state]
+
+
+def failed_checks(verdict: Verdict) -> list[str]:
+    return [f"{words} (`{check}`)" for check, words in CHECKS.items() if f"not_{check}" in verdict.reasons]
+
+
+def basis_of(diagnosis: DiagnosisReceipt) -> str:
+    """A key of BASES. A layer whose faults are all suspicions has not been seen to fail."""
+    certain = [f.certain for f in diagnosis.findings if f.layer is diagnosis.layer and f.severity == "fault"]
+    return "suspected" if certain and not any(certain) and diagnosis.layer is not Layer.NONE else diagnosis.basis
+
+
+def in_a_drill(step: str) -> str:
+    """A next step for someone whose terminal is outside the sandbox, less the command that stands for a stage."""
+    return f"{step.partition(' At a terminal: ')[0]} {_OUTSIDE}"
+
+
+def sentence(reason: ReasonReceipt) -> str:
+    """A reason's words, with its subject and amount."""
+    return _said_once([reason])
+
+
+def sentences(reasons: Iterable[ReasonReceipt]) -> list[str]:
+    """Reasons with the same words are said once, with the subject and the amount of each."""
+    alike: dict[str, list[ReasonReceipt]] = {}
+    for reason in reasons:
+        alike.setdefault(reason.text, []).append(reason)
+    return [_said_once(group) for group in alike.values()]
+
+
+def _said_once(reasons: Sequence[ReasonReceipt]) -> str:
+    particulars = dict.fromkeys(filter(None, map(_particulars, reasons)))
+    separator = ", " if all(reason.amount is None for reason in reasons) else "; "
+    text = reasons[0].text
+    return f"{text.removesuffix('.')} ({separator.join(particulars)})." if particulars else text
+
+
+def _particulars(reason: ReasonReceipt) -> str:
+    about = [f"`{reason.subject}`"] if reason.subject else []
+    if reason.amount is not None:
+        unit = reason.unit
+        counted = count(reason.amount, unit.removesuffix("s"), unit) if unit else f"{reason.amount:,}"
+        about.append(size(reason.amount) if unit == "bytes" else counted)
+    return ", ".join(about)
 
 
 def size(amount: int) -> str:
@@ -48,56 +156,28 @@ def duration(seconds: float) -> str:
     parts = []
     for length, unit in _UNITS[place : place + 2]:
         amount, whole = divmod(whole, length)
-        parts += [f"{amount:,} {unit}"] if amount else []
+        if amount:
+            parts.append(f"{amount:,} {unit}")
     return " ".join(parts)
+
+
+def listed(items: Iterable[str], last: str = "and") -> str:
+    """As in `one, two and three`."""
+    *others, final = items
+    return f"{', '.join(others)} {last} {final}" if others else final
 
 
 def lower_first(text: str) -> str:
     return text[0].lower() + text[1:]
 
 
-def tone_of(state: State) -> Tone:
-    return "good" if state in RESOLVED else "bad" if state in _BAD else "warn"
+def upper_first(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
-def basis_of(diagnosis: DiagnosisReceipt) -> str:
-    """A key of BASES. A layer whose faults are all suspicions has not been seen to fail."""
-    certain = [f.certain for f in diagnosis.findings if f.layer is diagnosis.layer and f.severity == "fault"]
-    return "suspected" if certain and not any(certain) and diagnosis.layer is not Layer.NONE else diagnosis.basis
-
-
-def in_a_drill(step: str) -> str:
-    """A next step for someone whose terminal is outside the sandbox, less the command that stands for a stage."""
-    return f"{step.partition(' At a terminal: ')[0]} {_OUTSIDE}"
-
-
-def sentence(note: ReasonReceipt) -> str:
-    """A note's words, with its subject and amount."""
-    about = [f"`{note.subject}`"] if note.subject else []
-    if note.amount is not None:
-        counted = count(note.amount, note.unit.removesuffix("s"), note.unit) if note.unit else f"{note.amount:,}"
-        about.append(size(note.amount) if note.unit == "bytes" else counted)
-    return f"{note.text.removesuffix('.')} ({', '.join(about)})." if about else note.text
-
-
-def sentences(notes: Sequence[ReasonReceipt]) -> list[str]:
-    """Notes that differ only in their subject become one sentence, unless each has an amount of its own."""
-    alike: dict[object, list[ReasonReceipt]] = {}
-    for place, note in enumerate(notes):
-        alike.setdefault(note.text if note.amount is None else place, []).append(note)
-    return [sentence(group[0].model_copy(update={"subject": _subjects(group)})) for group in alike.values()]
-
-
-def _subjects(notes: Sequence[ReasonReceipt]) -> str:
-    return "`, `".join(dict.fromkeys(note.subject for note in notes if note.subject))
-
-
-COLOURS = {"good": "46,160,67", "warn": "210,140,0", "bad": "229,72,77", "plain": "128,128,128"}
+# JupyterLab strips style sheets from a saved output, so every style is inline. The tints suit either theme.
+COLOURS = {"good": "46,160,67", "warn": "210,140,0", "bad": "229,72,77", "plain": "128,128,128", "wait": "56,132,232"}
 CODE = re.compile(r"`([^`]+)`")
-
-
-class Verbatim(str):
-    """What a person typed, or a folder's name. In any other string, backticks mark code."""
 
 
 @dataclass(frozen=True)
@@ -113,8 +193,11 @@ class View:
         return self.text
 
 
-def inline(text: str) -> str:
+def inline(text: str | Mark) -> str:
     """Escaped text, with `code` set as code."""
+    if isinstance(text, Mark):
+        style = f"padding:1px 7px;border-radius:4px;background:rgba({COLOURS[text.tone]},0.22)"
+        return f'<b style="{style};white-space:nowrap">{html.escape(text.word)}</b>'
     escaped = html.escape(text, quote=False)
     return escaped if isinstance(text, Verbatim) else CODE.sub(r"<code>\1</code>", escaped)
 
@@ -123,3 +206,12 @@ def box(content: str, tone: str) -> str:
     colour = COLOURS[tone]
     style = f"border-left:6px solid rgb({colour});background:rgba({colour},0.12);padding:10px 14px;margin:6px 0"
     return f'<div style="{style};max-width:62em;line-height:1.5">{content}</div>'
+
+
+def paragraph(text: str) -> View:
+    return View(f'<div style="margin:4px 0;line-height:1.5">{inline(text)}</div>', text)
+
+
+def stack(views: Iterable[View]) -> View:
+    parts = list(views)
+    return View("".join(part.html for part in parts), "\n".join(part.text for part in parts))

@@ -15,12 +15,11 @@ from runbook_lib.incident.receipts import Receipts
 from runbook_lib.incident.store import Store, incident_ids
 from runbook_lib.openclaw.install import locate
 from runbook_lib.places import runbook_home
-from runbook_lib.report.tables import table
-from runbook_lib.report.words import View, box
+from runbook_lib.report.document import Table
+from runbook_lib.report.words import View, box, paragraph, stack
 from runbook_lib.runner.lab import lay_out_stages
 from runbook_lib.training.drills import SCENARIOS, Scenario
 from runbook_lib.training.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
-from runbook_lib.training.lessons import paragraph, stack
 from runbook_lib.training.sandbox import Sandbox
 from runbook_lib.training.toolchain import cache_folder
 
@@ -222,4 +221,16 @@ def debrief_view(result: Debrief) -> View:
     ]
     lines = ["{}. Layer {}, action {}, ended at {}. {}".format(*row.values()) for row in rows]
     verdict = View(box(f"<b>{headline}</b>{paragraph(truth).html}", tone), f"{headline}\n{truth}")
-    return stack([verdict, View(table(rows, "You have opened no incident.").html, "\n".join(lines))])
+    return stack(
+        [
+            verdict,
+            View(
+                Table(
+                    list(rows[0]) if rows else (),
+                    [list(row.values()) for row in rows],
+                    empty="You have opened no incident.",
+                ).html,
+                "\n".join(lines),
+            ),
+        ]
+    )

@@ -1,4 +1,4 @@
-"""The controls of an exercise. Each also has a still page, which is what a lesson shows until it is run."""
+"""What the learner does. Each exercise also has a still page, which is what a lesson shows until it is run."""
 
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatch
@@ -11,26 +11,30 @@ import ipywidgets as widgets
 from runbook_lib.actions.reset.preview import REFUSED
 from runbook_lib.actions.reset.reach import overreach
 from runbook_lib.gate.choice import choose
-from runbook_lib.gate.rules import FLAGS, RULES, Evidence, judge
-from runbook_lib.gate.vocabulary import ACTIONS, LAYER_MEANINGS, Layer, State, permitted_actions
+from runbook_lib.gate.rules import FLAGS, Evidence, judge
+from runbook_lib.gate.vocabulary import ACTIONS, Layer, permitted_actions
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.reset import Home, doomed_paths, read_dry_run
 from runbook_lib.paths import owners
 from runbook_lib.report.card import verdict_card
-from runbook_lib.report.tables import table
+from runbook_lib.report.document import Table, as_view
 from runbook_lib.report.widgets import Panel
-from runbook_lib.report.words import View, box, inline, lower_first
-from runbook_lib.training.lessons import marked, paragraph, rebuilt, recording, stack
+from runbook_lib.report.words import STATES, Mark, View, box, inline, paragraph, stack
+from runbook_lib.training.lessons import rebuilt, recording
+from runbook_lib.training.stories import COMPLAINTS, REMEDIES, STORIES
 
+_BLANK = View("", "")
 _FRAME = "1px solid rgba(128,128,128,0.45)"
+# An option has the height of one line, so a longer one would run into the next.
+_WRAP = "<style>.runbook-options label { height: auto !important; overflow-wrap: anywhere }</style>"
 
 
 class Answer(NamedTuple):
     right: bool
     reason: str
-    evidence: View = View("", "")
+    evidence: View = _BLANK
 
     @property
     def view(self) -> View:
@@ -45,7 +49,7 @@ class Exercise(Panel):
         self._still = stack([heading, still])
         self.feedback = widgets.HTML()
         layout = {"border": _FRAME, "padding": "8px 14px", "max_width": "66em"}
-        super().__init__([widgets.HTML(heading.html), *controls, self.feedback], layout=layout)
+        super().__init__([widgets.HTML(_WRAP + heading.html), *controls, self.feedback], layout=layout)
         self.add_class("jp-RenderedHTMLCommon")  # so that code and tables look as they do in the prose
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
@@ -60,6 +64,7 @@ class Question(Exercise):
     def __init__(self, task: str, answers: Mapping[str, Answer]) -> None:
         self.answers = answers
         self.choice = widgets.RadioButtons(options=list(answers), value=None, layout={"width": "auto"})
+        self.choice.add_class("runbook-options")
         self.choice.observe(self._respond, "value")
         folded = (
             View(
@@ -113,58 +118,31 @@ _WORTH_KEEPING = {
 
 
 def which_layer(scene: str) -> Question:
-    findings = recording(scene).findings
-    chosen = choose(findings)
-    found = next(finding.text for finding in findings if finding.layer is chosen.layer)
-    action = chosen.action
-    remedy = f"The remedy is `{action}`: {lower_first(ACTIONS[action].summary)}." if action else ""
-
-    def answer(layer: Layer) -> Answer:
-        if layer is chosen.layer:
-            return Answer(True, f"{found} {remedy or 'No reset can bring it back.'}")
-        return Answer(False, f"That would mean: {lower_first(LAYER_MEANINGS[layer])}. Does the terminal show that?")
-
-    return Question("Which layer has failed?", {label: answer(layer) for label, layer in _SUSPECTS.items()})
+    failed = choose(recording(scene).findings).layer
+    answers = {label: Answer(layer is failed, COMPLAINTS[scene][layer]) for label, layer in _SUSPECTS.items()}
+    return Question("Which layer has failed?", answers)
 
 
-def which_action(layer: str, *, among: str) -> Question:
+def which_action(layer: str) -> Question:
     narrowest = permitted_actions(Layer(layer))[0]
-
-    def answer(action: str) -> Answer:
-        verdict, does = judge(Evidence(layer, action)), f"`{action}` would {lower_first(ACTIONS[action].summary)}."
-        if verdict.state is State.OVER_SCOPED:
-            return Answer(False, f"{does} The gate stops it as `{verdict.state}`: {lower_first(verdict.meaning)}")
-        if action != narrowest:
-            return Answer(False, f"{does} The gate permits that, but a narrower action comes first.")
-        return Answer(True, f"{does} Nothing narrower can mend this layer.")
-
-    return Question("Which action do you take first?", {action: answer(action) for action in among.split()})
+    answers = {
+        f"{ACTIONS[action].summary} ({action})": Answer(action == narrowest, reply)
+        for action, reply in REMEDIES[Layer(layer)].items()
+    }
+    return Question("Which action do you take first?", answers)
 
 
-def predict(evidence: Evidence, *, among: str) -> Question:
-    """The state that the gate really gives is always on offer, so a learner may edit the evidence."""
-    verdict = judge(evidence)
-
-    def answer(state: State) -> Answer:
-        if state is verdict.state:
-            return Answer(True, _why(evidence), verdict_card(evidence))
-        rule = next(rule for rule in RULES if state in (rule.state, rule.state_for_repair))
-        hidden = rule.rule > verdict.rule and rule.applies(evidence)
-        why = "An earlier rule applies, so the gate never gets that far" if hidden else "The evidence does not say that"
-        return Answer(False, f"`{state}` would mean: “{rule.meaning}” {why}.")
-
-    offered = [state for state in State if state in (*among.split(), verdict.state)]
-    return Question("What does the gate say?", {str(state): answer(state) for state in offered})
+def predict(story: str) -> Question:
+    evidence, replies = STORIES[story]
+    answers = {}
+    for state, reply in replies.items():
+        right = state is judge(evidence).state
+        answers[f"{STATES[state].word} ({state})"] = Answer(right, reply, verdict_card(evidence) if right else _BLANK)
+    return Question("What does the gate say?", answers)
 
 
-def _why(evidence: Evidence) -> str:
-    rule = RULES[judge(evidence).rule]
-    if rule is RULES[-1]:
-        return "No rule stops it."
-    return f"Rule {rule.rule} is the first that applies: {lower_first(rule.when)}."
-
-
-def gate_explorer(start: Evidence) -> Explorer:
+def gate_explorer() -> Explorer:
+    start = Evidence("state", "full")
     menus = {
         "layer": widgets.Dropdown(description="layer", options=[*map(str, Layer), "unknown"], value=start.layer),
         "action": widgets.Dropdown(description="action", options=list(ACTIONS), value=start.action),
@@ -176,10 +154,9 @@ def gate_explorer(start: Evidence) -> Explorer:
     layout = widgets.VBox([widgets.HBox(list(menus.values())), widgets.GridBox(list(flags.values()), layout=grid)])
 
     def result(layer: str, action: str, **given: bool) -> View:
-        evidence = Evidence(layer, action, **given)
-        return stack([paragraph(_why(evidence)), verdict_card(evidence)])
+        return verdict_card(Evidence(layer, action, **given))
 
-    return Explorer("Flip the evidence, and see which rule stops it.", menus | flags, layout, result)
+    return Explorer("Flip the evidence, and see what the gate says.", menus | flags, layout, result)
 
 
 def scope_picker() -> Explorer:
@@ -211,19 +188,16 @@ def what_goes(scope: str, release: str) -> View:
         }
         names = {what: str(path.relative_to(install.home)) for what, path in places.items()}
         gone = doomed_files(install, scope, list(names.values()))
-    rows = [
-        {"afterwards": "DELETED" if name in gone else "stays", "what": what, "where": f"`~/{name}`"}
-        for what, name in names.items()
-    ]
+    rows = [(Mark("DELETED", "bad") if name in gone else "stays", what, f"`~/{name}`") for what, name in names.items()]
     real = f"Run for real on this install, it deleted {len(made.deleted)} of its {len(made.files)} listed files."
-    return stack([marked(table(rows), "DELETED"), paragraph(real)])
+    return stack([as_view([Table(("Afterwards", "What", "Where"), rows)]), paragraph(real)])
 
 
 def spot_the_line(scene: str) -> Question:
     made = recording(scene)
     with rebuilt(made) as install:
         answers = {line: _judge_line(line, install) for line in made.runs[0].output.splitlines()}
-    code = Answer(False, "A dry run exits with 0 whether its plan is sound or not. Only its lines can tell you.")
+    code = Answer(False, "The good dry run exited with 0 as well, and yet one of these lines differs from it.")
     return Question("Which line should stop you?", answers | {f"None: the exit code is {made.runs[0].code}": code})
 
 
@@ -233,11 +207,11 @@ def _judge_line(line: str, install: Install) -> Answer:
     if read.refused:
         return Answer(True, REFUSED.text)
     if not read.removes:
-        return Answer(False, "This line names nothing to delete, and every dry run of a full reset prints it.")
+        return Answer(False, "This line names no folder, and the good dry run above printed it too.")
     path, role, layer, _ = doomed[read.removes[0]]
     if too_far := overreach(install, [Target(role=role, layer=layer, path=str(path), effect="delete")]):
         return Answer(True, f"{too_far[0].text} {too_far[0].next}")
-    return Answer(False, f"That is this install's own {layer} folder. A full reset is meant to delete it.")
+    return Answer(False, f"That is this install's own {layer} folder. The good dry run above removed it too.")
 
 
 def find_the_missing_file(scene: str) -> Question:
@@ -246,6 +220,6 @@ def find_the_missing_file(scene: str) -> Question:
     for pattern, what in _WORTH_KEEPING.items():
         name = next(name for name in made.files if fnmatch(name, pattern))
         lacks = name not in made.archived
-        fate = "The archive lacks it, and a full reset deletes it." if lacks else "The archive has it."
+        fate = "The archive lacks it, and a full reset deletes it." if lacks else "It is in the listing above."
         answers[f"~/{name}"] = Answer(lacks, f"That is {what}. {fate}")
     return Question("All of these are on the disk. Which is not in the archive?", answers)

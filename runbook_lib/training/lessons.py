@@ -1,8 +1,8 @@
-"""What real OpenClaw releases printed and did in a sandbox. `python -m tools.record_lessons --openclaw` records it."""
+"""The lessons, and what they show: the runbook's own tables, and recordings of real OpenClaw releases."""
 
 import json
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from html import escape
@@ -14,8 +14,8 @@ from runbook_lib.gate.vocabulary import ACTIONS
 from runbook_lib.incident.receipts import CHECKLIST
 from runbook_lib.openclaw.install import Install, locate
 from runbook_lib.places import notebook_folder, private_folder
-from runbook_lib.report.tables import table
-from runbook_lib.report.words import COLOURS, View, inline
+from runbook_lib.report.document import Table
+from runbook_lib.report.words import LAYERS, STATES, Mark, View, listed
 from runbook_lib.runner.lab import copy_notebooks
 
 HOME = "/home/you"
@@ -57,23 +57,6 @@ def rebuilt(scene: Recording) -> Iterator[Install]:
         yield locate({"HOME": str(home)}, version=scene.release)
 
 
-def paragraph(text: str) -> View:
-    return View(f'<div style="margin:4px 0;line-height:1.5">{inline(text)}</div>', text)
-
-
-def stack(views: Iterable[View]) -> View:
-    parts = list(views)
-    return View("".join(part.html for part in parts), "\n".join(part.text for part in parts))
-
-
-def marked(view: View, *words: str) -> View:
-    """With these words in red, wherever one fills a cell of a table."""
-    markup = view.html
-    for word in words:
-        markup = markup.replace(f">{word}</td>", f'><b style="color:rgb({COLOURS["bad"]})">{word}</b></td>')
-    return View(markup, view.text)
-
-
 def _screen(markup: str, text: str, caption: str) -> View:
     style = "margin:0;padding:8px 12px;background:rgba(128,128,128,0.14);white-space:pre-wrap"
     below = f'<div style="opacity:0.7;font-size:0.85em;text-align:right">{escape(caption)}</div>'
@@ -95,37 +78,36 @@ def archive_listing(scene: str) -> View:
     return _screen(escape(names), names, "The files in the archive, less Git's own files and locks")
 
 
-def compare_hashes(scene: str, pattern: str) -> View:
+def compare_hashes(scene: str, pattern: str) -> Table:
     made = recording(scene)
     rows = []
     for name in (name for name in made.files if fnmatch(name, pattern)):
         ours, theirs = made.files[name], made.archived.get(name)
-        result = "same" if ours == theirs else "DIFFERENT" if theirs else "MISSING"
-        held = f"`{theirs}`" if theirs else ""
-        rows.append({"file": f"`~/{name}`", "hash on disk": f"`{ours}`", "in the archive": held, "result": result})
-    return marked(table(rows), "DIFFERENT", "MISSING")
+        result = Mark("same", "good") if ours == theirs else Mark("DIFFERENT" if theirs else "MISSING", "bad")
+        rows.append((f"`~/{name}`", f"`{ours}`", f"`{theirs}`" if theirs else "", result))
+    return Table(("File", "Hash on disk", "In the archive", "Result"), rows)
 
 
-def actions() -> View:
-    return table(
-        [
-            {
-                "action": f"`{name}`",
-                "kind": "reset" if action.is_reset else "repair",
-                "what it does": action.summary,
-                "only if this layer has failed": ", ".join(action.permitted_by),
-            }
-            for name, action in ACTIONS.items()
-        ]
-    )
+def actions() -> Table:
+    rows = [
+        (
+            f"`{name}`",
+            "reset" if action.is_reset else "repair",
+            action.summary,
+            listed((LAYERS[layer] for layer in action.permitted_by), "or"),
+        )
+        for name, action in ACTIONS.items()
+    ]
+    return Table(("Action", "Kind", "What it does", "Refused, unless the fault is in"), rows)
 
 
-def checklist() -> View:
-    return table([{"A backup is verified only if": item} for item in CHECKLIST.values()])
+def checklist() -> Table:
+    return Table(("A backup is verified only if",), [(item,) for item in CHECKLIST.values()])
 
 
-def rules() -> View:
-    return table([{"rule": str(rule.rule), "when": rule.when, "state": f"`{rule.state}`"} for rule in RULES])
+def rules() -> Table:
+    rows = [(row.when, STATES[row.state].word, f"`{row.state}`") for row in RULES]
+    return Table(("When", "The gate says", "State"), rows)
 
 
 def lessons() -> list[Path]:

@@ -27,8 +27,8 @@ def picture(codes, symptom=None):
 @pytest.mark.parametrize(
     ("codes", "symptom", "marked"),
     [
-        (["index_stale", "note_gone"], None, [["workspace", "(observed)"]]),
-        ([], "drifted", [["session", "(asserted)"]]),
+        (["index_stale", "note_gone"], None, [["workspace", "here"]]),
+        ([], "drifted", [["session", "word"]]),
         ([], None, []),
         (["database_unknown"], None, []),
     ],

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
-from runbook_lib.report.account import TOPICS, save_notes
+from runbook_lib.report.account import TOPICS, save_topic
 from runbook_lib.report.postmortem import write_postmortem
 from runbook_lib.report.review import Review
 from tests.receipts import receipts_in, stored
@@ -16,7 +16,8 @@ BACKGROUND = "getComputedStyle(document.body).backgroundColor"
 def test_the_pages_make_no_request_fit_a_phone_and_print_light(chromium, tmp_path):
     store = stored(receipts_in("verified_reset"), tmp_path)
     write_postmortem(store)
-    save_notes(store.reports, dict.fromkeys(TOPICS, TYPED))
+    for topic in TOPICS:
+        save_topic(store.reports, topic, TYPED)
     (tmp_path / "<img src=x.png>").mkdir()
     (tmp_path / "<img src=x.png>" / "incident.json").write_text("{")
     pages = {write_postmortem(store): TYPED, Review(tmp_path).write(tmp_path)[0]: "<img src=x.png>"}

@@ -15,8 +15,9 @@ from runbook_lib.errors import UsageError
 from runbook_lib.incident.publish import publish
 from runbook_lib.incident.store import now
 from runbook_lib.places import notebook_folder
+from runbook_lib.report.postmortem import write_postmortem
 from runbook_lib.report.review import Review, usual_folder
-from tests.receipts import OPENED, changed, every_kind, interrupted, receipts_in, undone
+from tests.receipts import OPENED, changed, every_kind, interrupted, receipts_in, stored, undone
 
 
 def put(root, receipts, minutes=20):
@@ -100,6 +101,35 @@ def test_a_second_try_at_one_fault_is_not_a_repeat(fleet):
     ]
 
 
+def test_a_try_that_was_opened_before_the_first_was_verified_is_not_a_repeat(tmp_path):
+    for minutes in (0, 2):  # each is verified after five
+        put(tmp_path, receipts_in("verified_repair", opened=OPENED + timedelta(minutes=minutes)))
+    assert Review(tmp_path).real.repeat_offenders == []
+    put(tmp_path, receipts_in("over_scoped", opened=OPENED + timedelta(minutes=6)))
+    assert [(row["failures"], row["incidents"]) for row in Review(tmp_path).real.repeat_offenders] == [(2, 3)]
+
+
+def test_a_renamed_folder_that_lost_its_receipts_is_named(tmp_path):
+    folder = write_postmortem(stored(on(0, "verified_repair"), tmp_path / "all")).parent
+    for receipt in folder.glob("*.json"):
+        receipt.unlink()
+    folder.rename(tmp_path / "all/the outage")
+    assert [item[:2] for item in Review(tmp_path / "all").left_out] == [("all/the outage", "damaged")]
+
+
+def test_by_default_it_finds_reports_wherever_this_machines_incidents_put_them(tmp_path):
+    write_postmortem(stored(on(0, "verified_repair"), tmp_path / "elsewhere"))
+    write_postmortem(stored(on(1, "no_incident"), usual_folder()))
+    review = Review()
+    assert (review.real.incidents, review.left_out) == (2, [])
+
+
+def test_the_shipped_notebook_looks_in_the_reports_folder_beside_its_own(monkeypatch):
+    monkeypatch.delenv("RUNBOOK_REPORTS")
+    monkeypatch.chdir(notebook_folder())
+    assert usual_folder() == notebook_folder().resolve().parent / "reports"
+
+
 def test_bad_folders_are_named_and_spoil_nothing(fleet):
     expected = Review(fleet).real.by_state
     (put(fleet / "bad", on(10, "verified_reset")) / "02_plan.json").write_text("{")
@@ -179,4 +209,5 @@ def test_the_notebook_runs_and_shows_no_path(fleet, tmp_path, empty):
     ran = papermill.execute_notebook(notebook_folder() / "review.ipynb", None, parameters, progress_bar=False)
     outputs = json.dumps([cell.get("outputs") for cell in ran.cells])
     assert ("No incidents" if empty else "7 real incidents on 3 installs") in outputs
+    assert empty or ("3 of 7" in outputs and "reset_plan_blocked" in outputs and "..." not in outputs)
     assert str(tmp_path) not in outputs and (tmp_path / "review.csv").is_file()

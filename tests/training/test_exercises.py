@@ -4,10 +4,11 @@ from html import unescape
 import pytest
 
 from runbook_lib.gate import rules as gate
-from runbook_lib.gate.rules import FLAGS, Evidence
+from runbook_lib.gate.rules import FLAGS
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.training import exercises
 from runbook_lib.training.lessons import FOLDER, compare_hashes, rebuilt, recording
+from runbook_lib.training.stories import COMPLAINTS, REMEDIES, STORIES
 
 
 def right(question):
@@ -29,34 +30,38 @@ def test_the_five_complaints_have_five_different_answers():
     assert [answer.split()[1] for answer in answers] == ["index", "workspace", "session", "install", "nothing"]
 
 
-def test_a_wider_action_is_told_apart_from_one_that_the_gate_refuses():
-    question = exercises.which_action("state", among="reindex repair_database full")
+def test_deleting_the_config_is_not_said_to_mend_a_database():
+    question = exercises.which_action("state")
     assert not shown(question)
-    assert "stops it as over_scoped" in pick(question, "reindex")
-    assert "permits that, but a narrower action comes first" in pick(question, "full")
-    assert pick(question, "repair_database").startswith("Right.")
+    assert "would leave it as it is" in pick(question, "Delete the config file (config)")
+    assert right(question).endswith("(repair_database)")
 
 
-def test_a_prediction_gets_its_reason():
-    question = exercises.predict(Evidence("session", "full"), among="uncertain dry_run_required")
-    assert "The evidence does not say that" in pick(question, "uncertain")
-    assert "An earlier rule applies" in pick(question, "dry_run_required")
-    assert "Right. Rule 2 is the first that applies" in pick(question, "over_scoped")
+def test_a_prediction_is_told_the_fact_that_decides():
+    question = exercises.predict("last_nights_archive")
+    for label, answer in question.answers.items():
+        assert re.search("[Nn]obody has read (it|the archive) back", pick(question, label))
+        assert shown(question).startswith("Right." if answer.right else "Not that one.")
+
+
+def test_no_reply_is_a_stock_sentence():
+    tables = [*COMPLAINTS.values(), *REMEDIES.values(), *(story.replies for story in STORIES.values())]
+    replies = [reply for table in tables for reply in table.values()]
+    assert len(set(replies)) == len(replies)
 
 
 def test_the_right_prediction_follows_the_gate_when_a_rule_changes(monkeypatch):
-    rules = list(gate.RULES)
-    rules[2] = rules[2]._replace(applies=lambda _: False)
-    monkeypatch.setattr(gate.judge, "__defaults__", (rules,))
-    assert right(exercises.predict(Evidence("session", "full"), among="over_scoped")) == "dry_run_required"
+    assert right(exercises.predict("careful_colleague")).endswith("(over_scoped)")
+    monkeypatch.setattr(gate.judge, "__defaults__", ([r for r in gate.RULES if r.rule is not gate.Rule.NOT_PERMITTED],))
+    assert right(exercises.predict("careful_colleague")).endswith("(ready_to_reset)")
 
 
 def test_each_flag_in_the_explorer_moves_the_gate_on():
-    explorer, rules = exercises.gate_explorer(Evidence("state", "full")), []
+    explorer, states = exercises.gate_explorer(), []
     for flag in FLAGS:
-        rules.append(int(re.match(r"Rule (\d+)", shown(explorer))[1]))
+        states.append(re.search(r"state (\w+) ·", shown(explorer))[1])
         explorer.controls[flag].value = True
-    assert rules == [3, 4, 5, 6, 7, 8, 9, *[10] * 5] and "verified_reset" in shown(explorer)
+    assert len(set(states)) == 8 and states[-5:] == ["memory_unverified"] * 5 and "verified_reset" in shown(explorer)
     explorer.controls["layer"].value = "unknown"
     assert "uncertain" in shown(explorer)
 
@@ -72,9 +77,9 @@ def test_the_picker_expects_exactly_the_files_that_the_real_reset_deleted(scope,
 def test_the_middle_scope_deletes_the_chats_on_the_older_release_only():
     picker = exercises.scope_picker()
     picker.controls["scope"].value = "config+creds+sessions"
-    assert re.search(r"stays\s+The chats", shown(picker))
+    assert re.search(r"stays\s*The chats", shown(picker))
     picker.controls["release"].value = "2026.7.1-2"
-    assert re.search(r"DELETED\s+The chats", shown(picker))
+    assert re.search(r"DELETED\s*The chats", shown(picker))
 
 
 @pytest.mark.parametrize(

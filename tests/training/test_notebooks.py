@@ -65,7 +65,7 @@ def test_a_learner_works_through_a_lesson_in_jupyterlab(chromium, tmp_path):
         expect(page).to_contain_text("What to take away")
         expect(page).not_to_contain_text("Error displaying widget")
         page.locator("summary", has_text="repair_memory").click()  # before anything has run
-        expect(page.get_by_text("would restore or correct memory files")).to_be_visible()
+        expect(page.get_by_text("there is nothing to restore")).to_be_visible()
 
         lab.run_all()
         memory = page.get_by_role("row").filter(has_text="The memory of agent research")
@@ -75,16 +75,22 @@ def test_a_learner_works_through_a_lesson_in_jupyterlab(chromium, tmp_path):
         expect(memory).to_contain_text("DELETED")
 
         for number, wrong, right, reason in (
-            (0, "full", "reindex", "Nothing narrower can mend this layer"),
-            (1, "config", "repair_database", "replace a damaged database"),
-            (2, "ready_to_reset", "over_scoped", "Rule 2 is the first that applies"),
-            (3, "over_scoped", "uncertain", "Rule 1 is the first that applies"),
+            (0, "(full)", "(reindex)", "only a copy of that"),
+            (1, "(config)", "(repair_database)", "only that one is replaced"),
+            (2, "(ready_to_reset)", "(over_scoped)", "The fault is in one chat"),
+            (3, "(over_scoped)", "(uncertain)", "Nobody knows which layer"),
         ):
             question = page.locator(".widget-vbox", has=lab.page.locator(".widget-radio-box")).nth(number)
-            question.get_by_label(wrong, exact=True).check()
+            question.get_by_label(wrong).check()
             expect(question).to_contain_text("Not that one.")
-            question.get_by_label(right, exact=True).check()
+            question.get_by_label(right).check()
             expect(question).to_contain_text(re.compile(f"Right\\..*{reason}"))
 
         page.get_by_role("link", name="Lesson 3").click()
         expect(lab.page.get_by_role("heading", name="Lesson 3. Reading a dry run")).to_be_visible()
+
+        lab.page.set_viewport_size({"width": 800, "height": 4200})
+        lab.run_all("4_backup.ipynb")
+        options = lab.notebook.locator(".widget-radio-box label")
+        expect(options.first).to_contain_text("openclaw.json")
+        assert not options.evaluate_all("all => all.filter(one => one.scrollHeight > one.clientHeight + 2).length")

@@ -12,7 +12,7 @@ from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.vocabulary import Layer, State
 from runbook_lib.incident.assessment import assess
 from runbook_lib.report.document import as_html, as_markdown
-from runbook_lib.report.postmortem import account_of, write_and_show, write_postmortem
+from runbook_lib.report.postmortem import postmortem_of, write_and_show, write_postmortem
 from runbook_lib.report.timeline import chart_of, seconds_waiting, seconds_working, spans_of
 from runbook_lib.report.words import duration, sentences
 from tests.receipts import NOW, OPENED, changed, every_kind, receipts_in, stored, undone
@@ -22,11 +22,11 @@ LOST_MEMORY = _LAYER_GOES[Layer.WORKSPACE]
 
 
 def answers(receipts):
-    return [answer.short.word for answer in account_of(receipts, NOW, {}).opening[0].items]
+    return [answer.short.word for answer in postmortem_of(receipts, NOW, {}).opening[0].items]
 
 
 def section(receipts, title):
-    markdown = as_markdown(account_of(receipts, NOW, {}))
+    markdown = as_markdown(postmortem_of(receipts, NOW, {}))
     return markdown.split(f"\n## {title}\n")[1].split("\n## ")[0]
 
 
@@ -49,7 +49,7 @@ def test_any_incident_gets_both_files_and_nothing_private(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_twin_has_every_word_of_the_page(kind):
-    document = account_of(KINDS[kind], NOW, {})
+    document = postmortem_of(KINDS[kind], NOW, {})
     page = html.unescape(re.sub(r"<[^>]+>", " ", as_html(document).split("<main>")[1]))
     assert set(re.findall(r"\w+", page)) <= set(re.findall(r"\w+", as_markdown(document)))
 
@@ -57,19 +57,51 @@ def test_the_twin_has_every_word_of_the_page(kind):
 @pytest.mark.parametrize(
     ("kind", "expected"),
     {
-        "verified_reset": ["The state layer", "A reset", "Yes", "Only as planned", "Nothing urgent"],
-        "verified_repair": ["The index layer", "A repair", "Yes", "Not by the action", "Nothing urgent"],
-        "no_incident": ["Nothing", "No action", "Not needed", "Not by the runbook", "Nothing"],
-        "undiagnosed": ["Not known", "No action", "No", "Not by the runbook", "The incident"],
-        "reset_plan_blocked": ["The state layer", "No action", "No", "Not by the runbook", "The incident"],
-        "memory_unverified": ["The state layer", "A reset", "No", "Only as planned", "The incident"],
-        "interrupted": ["The state layer", "Part of an action", "No", "Not known", "The incident"],
-        "undone": ["The state layer", "Undone", "No", "Put back", "The incident"],
-        "half_undone": ["The state layer", "Partly undone", "No", "Not known", "The incident"],
+        "verified_reset": ["The databases", "A reset", "Yes", "Only as planned", "Nothing urgent"],
+        "verified_repair": ["The search index", "A repair", "Yes", "Not by the action", "Nothing urgent"],
+        "no_incident": ["Nothing found", "No action", "Nothing to verify", "Not by the runbook", "Nothing"],
+        "undiagnosed": ["Not known", "No action", "Nothing to verify", "Not by the runbook", "The incident"],
+        "reset_plan_blocked": ["The databases", "No action", "Nothing to verify", "Not by the runbook", "The incident"],
+        "rejected": ["The databases", "No action", "Nothing to verify", "Not by the runbook", "The fault"],
+        "memory_unverified": ["The databases", "A reset", "No", "Only as planned", "The incident"],
+        "interrupted": ["The databases", "Part of an action", "No", "Not known", "The incident"],
+        "undone": ["The databases", "Undone", "No", "Put back", "The fault"],
+        "half_undone": ["The databases", "Partly undone", "No", "Not known", "The incident"],
     }.items(),
 )
 def test_the_first_screen_answers_five_questions(kind, expected):
     assert answers(KINDS[kind]) == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_page_speaks_no_jargon(kind):
+    assert not re.search(r"asserted|\bgate\b|rule \d", as_markdown(postmortem_of(KINDS[kind], NOW, {})), re.IGNORECASE)
+
+
+def test_a_blocked_plan_promises_nothing_about_what_would_stay_or_go():
+    stays = [ReasonReceipt(code="stays", text="This folder stays.")]
+    text = as_markdown(postmortem_of(changed(KINDS["reset_plan_blocked"], "plan", survivors=stays), NOW, {}))
+    assert "was planned, and cannot run" in text and "refuses to delete" in text
+    assert "This folder stays" not in text and "Chat history is deleted" not in text and "runbook undo" not in text
+
+
+def test_a_rejected_plan_is_not_said_to_be_waiting():
+    text = as_markdown(postmortem_of(KINDS["rejected"], NOW, {}))
+    assert "The plan was rejected" in text.splitlines()[0] and "was planned, and rejected" in text
+    assert "approves it" not in text and "Not usable after" not in text
+
+
+def test_an_undo_that_only_took_a_note_away_is_not_called_put_back():
+    receipts = KINDS["undone"]
+    undo = receipts.undos[0].model_copy(update={"put_back": 0, "taken_away": 1})
+    lost = postmortem_of(receipts.model_copy(update={"undos": (undo,)}), NOW, {}).opening[0].items[3]
+    assert lost.short.word == "Taken away again"
+    assert lost.long == "The undo took away 1 file or folder, which a snapshot now holds."
+
+
+def test_a_page_written_during_a_stage_says_that_it_may_be_behind():
+    assert "05_execute had begun and not ended" in postmortem_of(KINDS["interrupted"], NOW, {}).cautions[0]
+    assert not postmortem_of(KINDS["verified_reset"], NOW, {}).cautions
 
 
 def test_a_deviation_is_never_called_verified_or_lossless():
@@ -77,26 +109,26 @@ def test_a_deviation_is_never_called_verified_or_lossless():
     removed = {"<state>": 345, "<workspace 1>": 72}
     receipts = changed(KINDS["verified_reset"], "execution", deviations=(deviation,), removed_files=removed)
     assert answers(receipts)[2:4] == ["No", "Possibly"]
-    assert "| 340 | 48.0 MB | **345 (+5)** |" in section(receipts, "Planned against actual")
+    assert "| 340 | **345 (+5)** |" in section(receipts, "Planned against actual")
 
 
 def test_an_undo_does_not_hide_files_that_went_outside_the_plan():
     deviation = ReasonReceipt(code="removed_not_planned", text="Files outside the plan disappeared.")
     receipts = changed(KINDS["verified_reset"], "execution", deviations=(deviation,))
     assert answers(undone(receipts))[3] == "Possibly"
-    assert "Put back from the snapshot" not in as_markdown(account_of(receipts, NOW, {}))
+    assert "to keep" not in as_markdown(postmortem_of(receipts, NOW, {}))
 
 
 def test_memory_that_a_reset_did_not_keep_is_the_first_loss_named():
     losses = [*(ReasonReceipt(code="other", text=f"Loss {n}.") for n in range(3)), LOST_MEMORY]
     receipts = changed(KINDS["verified_reset"], "plan", keep=(), losses=losses)
-    lost = account_of(receipts, NOW, {}).opening[0].items[3]
+    lost = postmortem_of(receipts, NOW, {}).opening[0].items[3]
     assert lost.short == ("The memory, as planned", "bad") and "The plan said: This workspace" in lost.long
 
 
-def test_equal_losses_of_two_agents_do_not_read_as_one():
+def test_equal_losses_of_two_agents_are_said_once_with_both_amounts():
     chats = [ReasonReceipt(code="c", text="Chats go.", subject=f"<agent {n}>", amount=3, unit="chats") for n in (1, 2)]
-    assert sentences(chats) == ["Chats go (`<agent 1>`, 3 chats).", "Chats go (`<agent 2>`, 3 chats)."]
+    assert sentences(chats) == ["Chats go (`<agent 1>`, 3 chats; `<agent 2>`, 3 chats)."]
 
 
 def test_a_repair_that_sets_a_file_aside_does_not_claim_to_have_removed_none():
@@ -109,15 +141,15 @@ def test_a_repair_that_sets_a_file_aside_does_not_claim_to_have_removed_none():
 def test_a_suspicion_is_nowhere_called_observed():
     receipts = KINDS["verified_repair"]
     findings = [receipts.diagnosis.findings[0].model_copy(update={"certain": False})]
-    text = as_markdown(account_of(changed(receipts, "diagnosis", findings=findings), NOW, {}))
-    assert "A search index fault (suspected)" in text and "observed" not in text.lower()
+    text = as_markdown(postmortem_of(changed(receipts, "diagnosis", findings=findings), NOW, {}))
+    assert "A suspected fault in the search index" in text and "the install shows it" not in text
 
 
 def test_naming_no_layer_neither_hides_a_fault_nor_invents_a_cause():
-    assert "never saved" not in as_markdown(account_of(KINDS["no_incident"], NOW, {}))
+    assert "never saved" not in as_markdown(postmortem_of(KINDS["no_incident"], NOW, {}))
     findings = KINDS["verified_repair"].diagnosis.findings
     overruled = changed(KINDS["no_incident"], "diagnosis", layer=Layer.NONE, basis="asserted", findings=findings)
-    assert account_of(overruled, NOW, {}).title == "No layer was named as failing"
+    assert postmortem_of(overruled, NOW, {}).title == "No layer was named as failing"
     assert answers(overruled)[::4] == ["Not settled", "The findings"]
 
 
@@ -131,28 +163,29 @@ def test_time_after_the_checks_or_before_an_undo_is_not_waiting():
 
 def test_an_interrupted_action_does_not_claim_that_nothing_was_removed():
     assert "**Unknown** number of files" in section(KINDS["interrupted"], "Impact")
-    assert "not recorded" in section(KINDS["interrupted"], "Planned against actual")
+    assert "**not finished**" in section(KINDS["interrupted"], "Planned against actual")
 
 
 def test_a_blocked_plan_that_was_not_measured_does_not_show_empty_targets():
     receipts = KINDS["reset_plan_blocked"]
     targets = [target.model_copy(update={"files": 0, "bytes": 0}) for target in receipts.plan.targets]
-    table = section(changed(receipts, "plan", measured=False, targets=targets), "Planned against actual")
+    table = section(changed(receipts, "plan", measured=False, targets=targets), "The plan, which has not run")
     assert table.count("not counted") == 2 and "0 bytes" not in table
 
 
 def test_a_drill_an_untested_version_and_an_assertion_are_each_named():
-    asserted, plain = (as_html(account_of(KINDS[kind], NOW, {})) for kind in ("asserted", "verified_repair"))
-    for words in ("model was scripted", "would see your real one", "2027.1.1 is untested", "not observed"):
+    asserted, plain = (as_html(postmortem_of(KINDS[kind], NOW, {})) for kind in ("asserted", "verified_repair"))
+    for words in ("model was scripted", "would see your real one", "2027.1.1 is untested", "the files do not show it"):
         assert words in asserted and words not in plain
 
 
 def test_only_an_action_that_was_asked_for_is_called_refused():
-    assert re.search(r"`full`.*refused.*Needs a fault in state", section(KINDS["over_scoped"], "Wider actions"))
-    repair = section(KINDS["verified_repair"], "Wider actions")
+    assert re.search(r"`full`.*refused.*a fault in the databases", section(KINDS["over_scoped"], "Other actions"))
+    repair = section(KINDS["verified_repair"], "Other actions")
     assert repair.count("ruled out") == 3 and "refused" not in repair
-    assert section(receipts_in("verified_reset", action="config"), "Wider actions").count("ruled out") == 2
-    assert section(receipts_in("verified_repair", action="repair_database"), "Wider actions").count("not chosen") == 3
+    assert section(receipts_in("verified_reset", action="config"), "Other actions").count("ruled out") == 2
+    after_a_repair = section(receipts_in("verified_repair", action="repair_database"), "Other actions")
+    assert re.search(r"`full`.*not chosen", after_a_repair) and "ruled out" not in after_a_repair
 
 
 def test_a_check_that_has_no_receipt_is_shown_as_not_run():
@@ -181,7 +214,7 @@ def test_the_first_screen_names_every_agent_hit_and_the_narrower_action_that_was
     receipts = KINDS["verified_reset"]
     [fault] = receipts.diagnosis.findings
     findings = [fault.model_copy(update={"subject": f"<agent {n}>", "action": "repair_database"}) for n in (1, 2)]
-    failed, done, *_ = account_of(changed(receipts, "diagnosis", findings=findings), NOW, {}).opening[0].items
+    failed, done, *_ = postmortem_of(changed(receipts, "diagnosis", findings=findings), NOW, {}).opening[0].items
     assert failed.long.endswith("(`<agent 1>`, `<agent 2>`).")
     assert done.long.endswith("The findings called for `repair_database`.")
 

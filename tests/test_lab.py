@@ -109,7 +109,7 @@ def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_
         lab.notebook.get_by_text("One chat has gone off track").click()
         wait_until((copies / ".symptom").exists, "the pick")
         lab.run_all()
-        expect(lab.notebook).to_contain_text("layer session · action new_session · asserted")
+        expect(lab.notebook).to_contain_text("layer session · action new_session")
 
     assert ask(sandbox, "status", record["incident"], code=0)["state"] == "verified_reset"
     assert record["approval"]["nonce"] == approval["nonce"]

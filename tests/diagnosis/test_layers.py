@@ -37,7 +37,7 @@ def test_only_the_first_failing_layer_is_marked(codes, symptom, marked):
     shown = picture(codes, symptom)
     lines = [line.split() for line in repr(shown).splitlines() if line.startswith(">")]
     assert [[words[1], words[-1]] for words in lines] == marked
-    assert shown._repr_html_().count("first failing layer") == len(marked)
+    assert shown._repr_html_().count("&#9664;") == len(marked)
 
 
 def test_a_layer_that_could_not_be_examined_is_not_shown_as_sound():

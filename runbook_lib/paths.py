@@ -13,11 +13,21 @@ def anchor(path: str | Path) -> str:
     return os.path.normpath(os.path.join(os.path.realpath(path.parent), path.name))
 
 
+def real(path: str | Path) -> Path:
+    """With every link resolved. Unlike `Path.resolve`, it does not raise at a loop."""
+    return Path(os.path.realpath(path))
+
+
 def route(path: str | Path) -> list[str]:
-    """Every link that leads to `path`, then its real location. Restoring all of them makes `path` work again."""
+    """Every link that leads to `path`, then its real location. Restoring all of them makes `path` work again.
+
+    Links that form a loop lead nowhere, so then the last of them stands for the location.
+    """
     links: list[str] = []
     reached, ahead = "/", list(Path(path).parts[1:])
-    while ahead and len(links) < _MAX_LINKS:
+    while ahead:
+        if len(links) == _MAX_LINKS:
+            return links
         step = os.path.normpath(os.path.join(reached, ahead.pop(0)))
         if os.path.islink(step):
             links.append(step)
@@ -39,6 +49,26 @@ def ancestors(path: str) -> Iterator[str]:
 def within(path: str | Path, root: str | Path) -> bool:
     """Whether `path` is `root` or lies below it, by text alone."""
     return f"{path}/".startswith(str(root).rstrip("/") + "/")
+
+
+def contains(root: str | Path, path: str | Path) -> bool:
+    """Whether removing `root` would remove what `path` leads to. A link contains nothing.
+
+    For guards. It asks the disk, because a folder has other names where case is ignored, or through a bind mount.
+    """
+    target = os.path.realpath(path)
+    if within(target, anchor(root)):
+        return True
+    wanted = _identity(root)
+    return wanted is not None and any(_identity(place) == wanted for place in (target, *ancestors(target)))
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def owner_among(roots: Iterable[str]) -> Callable[[str], str | None]:

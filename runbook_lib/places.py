@@ -1,6 +1,7 @@
 """Where the runbook keeps its own files."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -8,14 +9,29 @@ from pathlib import Path
 
 import platformdirs
 
-from runbook_lib.errors import RunbookError
+from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.files import locked, remove_tree
+
+# As scp, restic and Windows write them: host:path, s3://bucket, \\server\share.
+_REMOTE = re.compile(r"[^/]+:|\\\\")
+
+
+def local_path(typed: str | Path) -> Path:
+    """A path as the operator typed it, made absolute. A remote address is refused, not taken for a folder's name."""
+    if _REMOTE.match(str(typed)):
+        raise UsageError(
+            "remote_path",
+            "That looks like the address of another machine, and the runbook writes only to folders of this one.",
+            "Name a local or mounted folder. For a name that holds a colon, give the full path.",
+            detail=str(typed),
+        )
+    return Path(os.path.abspath(os.path.expanduser(typed)))
 
 
 def runbook_home() -> Path:
     """Records, snapshots and working copies. Asking does not create it."""
     chosen = os.environ.get("RUNBOOK_HOME", "").strip()
-    return Path(os.path.abspath(os.path.expanduser(chosen or platformdirs.user_data_dir("openclaw-runbook"))))
+    return local_path(chosen or platformdirs.user_data_dir("openclaw-runbook"))
 
 
 def private_folder(*names: str) -> Path:
@@ -73,7 +89,7 @@ def _clear_abandoned(parent: Path, prefix: str) -> None:
 
 
 def snapshot_folder(backup_dir: str | Path | None) -> Path:
-    return Path(backup_dir) if backup_dir else private_folder("snapshots")
+    return local_path(backup_dir) if backup_dir else private_folder("snapshots")
 
 
 def notebook_folder() -> Path:

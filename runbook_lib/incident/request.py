@@ -8,6 +8,7 @@ from runbook_lib.errors import UsageError
 from runbook_lib.gate.phrase import Phrase
 from runbook_lib.gate.reasons import Model
 from runbook_lib.gate.vocabulary import ACTIONS, KEEPABLE, SYMPTOMS, Layer
+from runbook_lib.places import local_path
 
 
 class Request(Model):
@@ -58,9 +59,11 @@ def parse_request(**given: Any) -> Request:
     if values.get("openclaw_backup") == "none":
         del values["openclaw_backup"]
     # A later stage may run from another folder.
-    for name in ("backup_dir", "openclaw_backup", "source"):
+    if "backup_dir" in values:
+        values["backup_dir"] = str(local_path(values["backup_dir"]))
+    for name in ("openclaw_backup", "source"):
         path = os.path.expanduser(values.get(name, ""))
-        if path and (name == "backup_dir" or os.path.exists(path)):
+        if os.path.exists(path):
             values[name] = os.path.abspath(path)
     if values.get("openclaw_backup", "create") != "create" and not os.path.isfile(values["openclaw_backup"]):
         raise UsageError(

@@ -1,4 +1,4 @@
-"""What goes into a snapshot of a whole install, and into the small one that opens an incident."""
+"""What goes into a snapshot of a whole install, into one of its memory, and into the one that opens an incident."""
 
 import os
 from collections.abc import Iterator
@@ -7,9 +7,11 @@ from pathlib import Path
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import NOTES_FOLDER, memory_files
 from runbook_lib.openclaw.reset import config_layer
-from runbook_lib.paths import route
+from runbook_lib.paths import real, route
+from runbook_lib.snapshot import Summary
 
-WHOLE_INSTALL = "whole"  # the label of such a snapshot
+# The labels of the snapshots that are taken outside an incident.
+WHOLE_INSTALL, MEMORY_ONLY = "whole", "memory"
 # Large parts of the state folder that no migration touches. Anything not named here is taken.
 _BULKY = ("backups", "browser", "cache", "dev", "extensions", "git", "media", "npm", "sandboxes", "tmp", "tools")
 
@@ -20,19 +22,42 @@ def whole_install(install: Install) -> list[str]:
     for agent in install.agents:
         linked = [path for path in memory_files(agent.workspace) if path.is_symlink()]
         paths += [agent.database, agent.sessions, agent.workspace / NOTES_FOLDER, *linked]
+    return _with_links(paths)
+
+
+def memory_only(install: Install) -> list[str]:
+    """The config, and each workspace's notes and other Markdown files at its top, such as the persona's."""
+    paths = [real(install.config.path), install.config.path, *install.config.includes]
+    for workspace in install.workspaces:
+        linked = [path for path in memory_files(workspace) if path.is_symlink()]
+        paths += [*sorted(workspace.glob("*.md")), workspace / NOTES_FOLDER, *linked]
+    return _with_links(paths)
+
+
+def series_of(summary: Summary) -> tuple[str, ...] | None:
+    """The same for all snapshots of one kind and one install. None for an incident's."""
+    if summary.label == MEMORY_ONLY:
+        return (summary.label, *summary.roots[:1])
+    if summary.label == WHOLE_INSTALL:
+        # Not the first root: that may be a link on the way to the home, which all its profiles share.
+        return (summary.label, *(root for root in summary.roots if os.path.basename(root) == "agents"))
+    return None
+
+
+def _with_links(paths: list[Path]) -> list[str]:
     return list(dict.fromkeys(step for path in paths for step in route(path)))
 
 
 def rewritable_paths(install: Install) -> list[Path]:
     """What OpenClaw may rewrite by itself, whatever it is asked."""
-    state = install.state.resolve()
-    skipped = {*(state / name for name in _BULKY), *(Path(os.path.realpath(path)) for path in install.workspaces)}
-    agent_folders = [agent.directory.resolve() for agent in install.agents]
+    state = real(install.state)
+    skipped = {*(state / name for name in _BULKY), *(real(path) for path in install.workspaces)}
+    agent_folders = [real(agent.directory) for agent in install.agents]
     paths = [*_all_but(state, skipped), *install.config_files, install.credentials, *agent_folders]
     for workspace in install.workspaces:
         paths += [*workspace.glob("*.md"), *workspace.glob("openclaw-*.json"), workspace / NOTES_FOLDER]
         paths += [path for path in memory_files(workspace) if path.is_symlink()]
-    return [*paths, *(Path(os.path.realpath(path)) for path in paths if path.is_symlink() and _is_ours(path))]
+    return [*paths, *(real(path) for path in paths if path.is_symlink() and _is_ours(path))]
 
 
 def _is_ours(link: Path) -> bool:

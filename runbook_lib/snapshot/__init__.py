@@ -2,8 +2,18 @@
 
 from runbook_lib.snapshot.archive import load
 from runbook_lib.snapshot.lookup import Lookup
-from runbook_lib.snapshot.model import Changes, Entry, Obstacle, Progress, Snapshot, SnapshotError, Summary, Tree
-from runbook_lib.snapshot.reader import extract_file, list_archives, read_file, verify
+from runbook_lib.snapshot.model import (
+    Changes,
+    Entry,
+    Obstacle,
+    Progress,
+    Snapshot,
+    SnapshotError,
+    Summary,
+    Tree,
+    order_of,
+)
+from runbook_lib.snapshot.reader import extract_file, list_archives, read_file, still_current, verify
 from runbook_lib.snapshot.tree import changes, remove, scan, walk
 from runbook_lib.snapshot.unpack import put_back, restore
 from runbook_lib.snapshot.writer import create, delete
@@ -24,11 +34,13 @@ __all__ = [
     "extract_file",
     "list_archives",
     "load",
+    "order_of",
     "put_back",
     "read_file",
     "remove",
     "restore",
     "scan",
+    "still_current",
     "verify",
     "walk",
 ]

@@ -82,9 +82,9 @@ def _expand(file: BinaryIO, block: Block) -> memoryview:
 
 
 class BlockWriter:
-    """With a `pool`, blocks are compressed in its threads."""
+    """Blocks are compressed in the threads of `pool`."""
 
-    def __init__(self, file: BinaryIO, pool: Executor | None = None) -> None:
+    def __init__(self, file: BinaryIO, pool: Executor) -> None:
         self.position = 0
         self._file = file
         self._pool = pool
@@ -104,18 +104,9 @@ class BlockWriter:
 
     def end_block(self) -> None:
         data, self._buffer = self._buffer, bytearray()
-        if data and self._pool:
+        if data:
             self._pending.append(self._pool.submit(self._store, data, self._pending[-1] if self._pending else None))
             self._drain(AHEAD)
-        elif data:
-            self._store(data, None)
-
-    def append(self, source: BinaryIO, table: Table) -> None:
-        """Go on with blocks that another writer has made."""
-        self.finish()
-        for row in table:
-            self._add(source.read(row[1]), row)
-            self.position += row[0]
 
     def rewind(self, position: int) -> None:
         """Take back everything from `position` on."""
@@ -139,9 +130,6 @@ class BlockWriter:
         row = len(data), len(member), isal_zlib.crc32(member)
         if previous:
             previous.result()
-        self._add(member, row)
-
-    def _add(self, member: bytes, row: tuple[int, int, int]) -> None:
         self._file.write(member)
         self._table.append(row)
 

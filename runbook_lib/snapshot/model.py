@@ -1,6 +1,7 @@
 """The values that this package hands out, and the errors that it raises."""
 
 import errno
+import re
 import shutil
 import threading
 import time
@@ -16,6 +17,7 @@ from runbook_lib.errors import RunbookError
 Kind = Literal["file", "dir", "symlink", "fifo", "socket", "device"]
 Progress = Callable[[int, int], None]
 SUFFIX = ".tar.gz"
+_ORDER = re.compile(r"(\d{8}T\d{6}Z)(?:_(\d+))?")
 PART_BYTES = 4 << 20  # what a worker takes at a time
 
 
@@ -95,6 +97,10 @@ class Snapshot:
     def instructions(self) -> Path:
         return instructions_for(self.archive)
 
+    def require_complete(self) -> None:
+        if self.skipped:
+            raise SnapshotError("snapshot_incomplete", self.archive, obstacles=self.skipped)
+
 
 class Summary(NamedTuple):
     """A line of a listing. With a `problem` (an error code), `created` is the file's time and counts are 0."""
@@ -107,6 +113,7 @@ class Summary(NamedTuple):
     roots: tuple[str, ...]
     size: int
     problem: str = ""
+    skipped: int = 0  # files that it lacks, or holds in a copy that may be torn
 
     @property
     def damaged(self) -> bool:
@@ -141,6 +148,11 @@ def total_bytes(entries: Iterable[Entry]) -> int:
     return sum(entry.stored_bytes for entry in entries)
 
 
+def order_of(archive: Path) -> tuple[str, int]:
+    """Sorts the archives of one folder as they were taken, to the second, whatever the clock said."""
+    return max(((time, int(count or 0)) for time, count in _ORDER.findall(archive.name)), default=("", 0))
+
+
 def instructions_for(archive: Path) -> Path:
     return archive.with_name(archive.name.removesuffix(SUFFIX) + ".restore.txt")
 
@@ -148,6 +160,10 @@ def instructions_for(archive: Path) -> Path:
 WORDS = {
     "snapshot_blocked": ("Some files or folders cannot be read.", "Make them readable, then try again."),
     "snapshot_changed": ("A file changed while it was being copied.", "Stop what writes to it, then try again."),
+    "snapshot_incomplete": (
+        "The snapshot lacks a sound copy of some files. All others are in it.",
+        "Stop what writes to them, or make them readable, and take a new snapshot.",
+    ),
     "no_room": ("The destination has too little free space.", "Free some space or choose another disk."),
     "unsafe_destination": (
         "The backup folder lies inside what it is meant to protect.",
@@ -172,8 +188,8 @@ class SnapshotError(RunbookError):
     ) -> None:
         self.obstacles = tuple(obstacles)
         self.bytes_needed = bytes_needed
-        listed = "\n".join(f"{why}: {path!r}" for path, why in self.obstacles)
-        super().__init__(code, *WORDS[code], detail=listed or str(detail))
+        listed = [f"{why}: {path!r}" for path, why in self.obstacles]
+        super().__init__(code, *WORDS[code], detail="\n".join([str(detail), *listed]).strip())
 
     def __reduce__(self) -> tuple[object, ...]:
         """So that it can come from another process."""

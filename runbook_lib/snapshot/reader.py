@@ -22,10 +22,11 @@ from runbook_lib.snapshot.model import (
     Snapshot,
     SnapshotError,
     Summary,
+    order_of,
     total_bytes,
     writing,
 )
-from runbook_lib.snapshot.tree import give_name
+from runbook_lib.snapshot.tree import changes, give_name
 
 Contents = Iterator[memoryview]
 Use = Callable[[Entry, Contents], object]
@@ -175,12 +176,27 @@ def extract_file(snapshot: Snapshot, path: str, to: Path) -> None:
 
 
 def list_archives(folder: Path) -> list[Summary]:
-    """The archives in `folder`, oldest first. Only their indexes are checked."""
+    """The archives in `folder`, in the order in which they were taken. Only their indexes are checked."""
     summaries = []
     for archive in folder.glob("*" + SUFFIX):
         with suppress(FileNotFoundError):
             summaries.append(_summary(archive))
-    return sorted(summaries, key=lambda summary: (summary.created, summary.archive))
+    return sorted(summaries, key=lambda summary: (order_of(summary.archive), summary.created))
+
+
+def still_current(roots: list[str], folder: Path, *, label: str) -> Snapshot | None:
+    """The last snapshot with this label and first root, if it is sound and a new one would hold the same."""
+    newest_first = sorted(folder.glob(f"*Z-{label}-*{SUFFIX}"), key=_order_to_the_tick, reverse=True)
+    with suppress(SnapshotError):
+        for archive in newest_first:
+            if read_head(archive).roots[:1] == roots[:1]:
+                taken = verify(archive)
+                return taken if taken.roots == tuple(roots) and not any(changes(taken)) else None
+    return None
+
+
+def _order_to_the_tick(archive: Path) -> tuple[tuple[str, int], int]:
+    return order_of(archive), archive.lstat().st_mtime_ns
 
 
 def _summary(archive: Path) -> Summary:
@@ -190,4 +206,5 @@ def _summary(archive: Path) -> Summary:
     except SnapshotError as error:
         return Summary(archive, "", datetime.fromtimestamp(status.st_mtime, UTC), 0, 0, (), status.st_size, error.code)
     created = datetime.fromisoformat(head.created)
-    return Summary(archive, head.label, created, head.files, head.bytes, tuple(head.roots), status.st_size)
+    roots, skipped = tuple(head.roots), len(head.skipped)
+    return Summary(archive, head.label, created, head.files, head.bytes, roots, status.st_size, skipped=skipped)

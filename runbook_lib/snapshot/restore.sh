@@ -24,7 +24,7 @@ discard() { if is_folder "$1"; then chmod -R u+rwX "$1"; fi; rm -rf "$1"; }
 
 # Before each change, `on_failure COMMAND ARGUMENT [ARGUMENT]` says how to take it back.
 on_failure() { eval "how$steps=\$1 first$steps=\$2 second$steps=\${3-}"; steps=$((steps + 1)); }
-move_back() { if exists "$1" && ! exists "$2"; then move "$1" "$2"; fi; }
+move_back() { if exists "$1"; then ! exists "$2" && move "$1" "$2"; fi; }
 remove_empty() { rmdir "$1" 2>/dev/null || true; }
 roll_back() {
     trap '' HUP INT TERM
@@ -37,7 +37,9 @@ roll_back() {
 }
 move() {
     if is_folder "$1" && [ ! -w "$1" ]; then
-        chmod u+w "$1" && mv "$1" "$2" && chmod u-w "$2"
+        # A folder can change its parent only while it is writable.
+        chmod u+w "$1" || return
+        if mv "$1" "$2"; then chmod u-w "$2"; else chmod u-w "$1" && false; fi
     else
         mv "$1" "$2"
     fi
@@ -143,13 +145,16 @@ trap 'exit 1' HUP INT TERM
 beside=$(dirname -- "$0")/${archive##*/}
 if [ -e "$beside" ]; then archive=$beside; fi
 [ -r "$archive" ] || fail "Put ${archive##*/} beside this file."
-[ $(wc -c <"$archive") -eq "$archive_bytes" ] && gzip -t <"$archive" || fail "The archive is damaged."
+[ $(($(wc -c <"$archive"))) -eq "$archive_bytes" ] && gzip -t <"$archive" || fail "The archive is damaged."
+unsound=$(each_skipped echo)
+[ -z "$unsound" ] || [ "${1-}" = anyway ] ||
+    fail "The snapshot has no sound copy of these. To restore all the same, add the word anyway: $unsound"
 each_root check_root
 
 # 2. Unpack into a new folder.
 : "${staging:=${TMPDIR:-/tmp}/.restoring-$stamp}"
-mkdir "$staging"
 on_failure discard "$staging"
+mkdir "$staging"
 tar -xpzf - -C "$staging" <"$archive"
 
 # 3. Swap. An original that an interrupted reset left under another name is newer than the snapshot's copy.

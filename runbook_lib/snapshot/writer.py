@@ -8,20 +8,18 @@ import re
 import shlex
 import shutil
 import stat
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, Future
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import cycle, islice
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from runbook_lib.files import sync
-from runbook_lib.paths import ancestors, anchor, outermost, owner_among
+from runbook_lib.paths import anchor, contains, outermost, owner_among, real
 from runbook_lib.snapshot import database, tar, workers
-from runbook_lib.snapshot.archive import BLOCK, BlockWriter, Head, Table, write_index
+from runbook_lib.snapshot.archive import BLOCK, BlockWriter, Head, write_index
 from runbook_lib.snapshot.model import (
     PART_BYTES,
     SUFFIX,
@@ -33,14 +31,15 @@ from runbook_lib.snapshot.model import (
     SnapshotError,
     Tree,
     instructions_for,
+    order_of,
     require_room,
-    total_bytes,
     writing,
 )
 from runbook_lib.snapshot.reader import read_all
 from runbook_lib.snapshot.tree import describe, give_name, scan, walk
 
 SCRATCH = ".partial-"
+NAME_BYTES = 8192  # a name costs a reader as much time as about this many bytes
 ROOM_PER_ENTRY = 512  # a compressed header and index row take far less
 STORED_HEADER = 2048  # with a long name and the padding, in a block that is too dense to compress
 
@@ -63,10 +62,11 @@ def create(
     `progress` counts each byte twice: written, then read back.
     """
     anchored = list(dict.fromkeys(map(anchor, roots)))
-    with writing():
-        folder = _safe_folder(folder, [*anchored, *boundary])
+    folder = real(folder)
+    if holder := next((root for root in (*anchored, *map(os.path.realpath, boundary)) if contains(root, folder)), None):
+        raise SnapshotError("unsafe_destination", f"{folder} is within {holder}")
     created = datetime.now(UTC)
-    name = f"{created:%Y%m%dT%H%M%SZ}-{re.sub('[^A-Za-z0-9_-]', '-', label)[:40]}-{os.urandom(4).hex()}"
+    name = _new_name(folder, label, created)
     archive = folder / (name + SUFFIX)
     with workers.crew(len(list(islice(walk(anchored, []), workers.MANY_NAMES)))) as crew:
         tree = scan(anchored)
@@ -79,7 +79,7 @@ def create(
             with partial.open("r+b") as file:
                 stream = BlockWriter(file, pool)
                 packer = Packer(stream, scratch, meter, live=live)
-                packer.pack(tree.entries, crew)
+                packer.pack(tree.entries)
                 skipped = list(dict.fromkeys([*tree.obstacles, *packer.skipped]))
                 if not skip_unreadable and (unreadable := [o for o in skipped if o.why == "unreadable"]):
                     raise SnapshotError("snapshot_blocked", obstacles=unreadable)
@@ -99,8 +99,7 @@ def create(
 
 def _room_for(tree: Tree) -> int:
     size, names = tree.bytes, len(tree.entries)
-    whole = size + size // 1000 + ROOM_PER_ENTRY * (names + 32) + min(STORED_HEADER * names, size // 2)
-    return whole + min(max(0, whole - PART_BYTES), SLOTS * PART_BYTES)
+    return size + size // 1000 + ROOM_PER_ENTRY * (names + 32) + min(STORED_HEADER * names, size // 2)
 
 
 def _finish(partial: Path, archive: Path, script: bytes) -> None:
@@ -112,22 +111,13 @@ def _finish(partial: Path, archive: Path, script: bytes) -> None:
     sync(archive.parent)
 
 
-def _safe_folder(folder: Path, boundary: list[str | Path]) -> Path:
-    real = os.path.realpath(folder)
-    chain = [real, *ancestors(real), "/"]
-    # Compare inodes too: a folder has other names on a case-blind disk or through a bind mount.
-    inodes = {_inode(place) for place in chain} - {None}
-    for root in boundary:
-        if os.path.realpath(root) in chain or _inode(root) in inodes:
-            raise SnapshotError("unsafe_destination", f"{real} is within {root}")
-    return Path(real)
-
-
-def _inode(path: str | Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        status = os.stat(path)
-        return status.st_dev, status.st_ino
-    return None
+def _new_name(folder: Path, label: str, created: datetime) -> str:
+    """If the clock is behind the folder's last archive, the name also says which one it comes after."""
+    time, words = f"{created:%Y%m%dT%H%M%SZ}", re.sub("[^A-Za-z0-9_-]", "-", label)[:40]
+    last_time, count = max(map(order_of, folder.glob("*" + SUFFIX)), default=("", 0))
+    if (time, 0) < (last_time, count):
+        words += f"-after-{last_time}_{count + 1}"
+    return f"{time}-{words}-{os.urandom(4).hex()}"
 
 
 @contextmanager
@@ -190,6 +180,11 @@ each_root() {{
 # What the runbook may have renamed for the time of a reset: the path, and its other name.
 each_displaced() {{
 {displaced}
+}}
+
+# What the snapshot lacks, or holds in a copy that may be torn.
+each_skipped() {{
+{skipped}
 }}"""
 
 
@@ -206,6 +201,7 @@ def restore_script(snapshot: Snapshot, size: int, paths: Iterable[str], displace
         size=size,
         all_kib=kib.total(),
         roots=_calls((root, str(kib[root]), links.get(root, "")) for root in roots),
+        skipped=_calls([obstacle.path] for obstacle in snapshot.skipped),
         displaced=_calls((anchor(path), anchor(place)) for path, place in reversed(list(displaced.items()))),
     )
     return os.fsencode(Path(__file__).with_name("restore.sh").read_text().replace("@CONTENTS@", contents))
@@ -216,33 +212,30 @@ def _calls(rows: Iterable[Iterable[str]]) -> str:
 
 
 class Packer:
+    """From files to the tar stream, with the care that databases, hard links and changing files need."""
+
     def __init__(self, stream: BlockWriter, scratch: Path, meter: Meter, *, live: bool) -> None:
         self.skipped: list[Obstacle] = []
         self.sidecars: set[str] = set()  # of every database, whether or not they exist
         self._stream = stream
-        self._scratch = scratch
         self._copy = scratch / "copy"
         self._meter = meter
         self._live = live
         self._merged_sidecars: set[str] = set()
         self._stand_ins: dict[str, str] = {}  # for the first names of hard-linked files that have gone
 
-    def pack(self, entries: dict[str, Entry], crew: Executor) -> None:
+    def pack(self, entries: dict[str, Entry]) -> None:
         """Write the scanned entries, and turn them into index rows in place, which halves the memory."""
-        for part, packed in packed_ahead((entries[path] for path in list(entries)), crew, self._scratch):
-            if packed and packed.rows:
-                start = self._stream.position
-                with packed.slot.open("rb") as slot:
-                    self._stream.append(slot, packed.table)
-                for entry, (digest, offset) in zip(part, packed.rows, strict=False):
-                    entries[entry.path] = entry.stored(digest, start + offset)
-                self._meter.add(total_bytes(part[: len(packed.rows)]))
-            for entry in part[len(packed.rows) if packed else 0 :]:
-                if row := self._row(entry, entries):
-                    entries[entry.path] = row
-                else:
-                    del entries[entry.path]
-            self._stream.end_block()  # so that the part can be read by itself
+        weight = 0
+        for path in list(entries):
+            if weight + entries[path].size > PART_BYTES:
+                self._stream.end_block()  # so that a worker can read what follows by itself
+                weight = 0
+            weight += entries[path].size + NAME_BYTES
+            if row := self._row(entries[path], entries):
+                entries[path] = row
+            else:
+                del entries[path]
 
     def _row(self, entry: Entry, rows: dict[str, Entry]) -> Entry | None:
         if entry.hard_link:
@@ -276,13 +269,27 @@ class Packer:
         raise SnapshotError("snapshot_changed", obstacles=[Obstacle(entry.path, "changed")])
 
     def _as_scanned(self, entry: Entry, source: str | Path, *, avoid_databases: bool = False) -> Entry | None:
-        def may_copy_database(entry: Entry) -> bool:
-            self.sidecars.update(entry.path + sidecar for sidecar in database.SIDECARS)
-            return not (avoid_databases and database.maybe_in_use(entry))
-
-        offset = self._stream.position
-        digest = write_member(self._stream, entry, source, self._meter, may_copy_database)
-        return entry.stored(digest, offset) if digest else None
+        """Its row, if `source` still has the entry's stamp afterwards. If not, the caller must rewind."""
+        offset, done, digest = self._stream.position, 0, hashlib.sha256()
+        descriptor = open_source(source)
+        try:
+            self._stream.write(tar.header(entry))
+            while done < entry.size and (chunk := read_source(descriptor, done, entry.size)):
+                if not done and chunk.startswith(database.MAGIC):
+                    self.sidecars.update(entry.path + sidecar for sidecar in database.SIDECARS)
+                    if avoid_databases and database.maybe_in_use(entry):
+                        return None
+                done += len(chunk)
+                digest.update(chunk)
+                self._stream.write(chunk)
+                self._meter.add(len(chunk))
+            after = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+        if done < entry.size or entry.stamp != (after.st_size, after.st_mtime_ns, after.st_ctime_ns, after.st_ino):
+            return None
+        self._stream.write(tar.padding(entry.size))
+        return entry.stored(digest.hexdigest(), offset)
 
     def _through_copy(self, path: str) -> Entry | None:
         """A header states the size first, so a file that is changing is copied aside before it is packed."""
@@ -343,94 +350,3 @@ def read_source(descriptor: int, done: int, size: int) -> bytes:
         return os.pread(descriptor, min(size - done, BLOCK), done)
     except OSError as error:
         raise Unusable(error) from error
-
-
-def write_member(
-    stream: BlockWriter, entry: Entry, source: str | Path, meter: Meter, may_copy_database: Callable[[Entry], bool]
-) -> str | None:
-    """Return the hash if `source` still has the entry's stamp afterwards. If not, the caller must rewind."""
-    size, done, digest = entry.size, 0, hashlib.sha256()
-    descriptor = open_source(source)
-    try:
-        stream.write(tar.header(entry))
-        while done < size and (chunk := read_source(descriptor, done, size)):
-            if not done and chunk.startswith(database.MAGIC) and not may_copy_database(entry):
-                return None
-            done += len(chunk)
-            digest.update(chunk)
-            stream.write(chunk)
-            meter.add(len(chunk))
-        after = os.fstat(descriptor)
-    finally:
-        os.close(descriptor)
-    if done < size or entry.stamp != (after.st_size, after.st_mtime_ns, after.st_ctime_ns, after.st_ino):
-        return None
-    stream.write(tar.padding(size))
-    return digest.hexdigest()
-
-
-NAME_BYTES = 8192  # a name costs as much time as about this many bytes
-SLOTS = 4 * workers.COUNT  # parts that may wait for their turn, each in a file
-
-
-class Packed(NamedTuple):
-    """The first members of a part, up to one that needs more care."""
-
-    slot: Path
-    table: Table
-    rows: list[tuple[str, int]]  # the hash, and the offset within the part
-
-
-def packed_ahead(
-    entries: Iterable[Entry], crew: Executor, scratch: Path
-) -> Iterator[tuple[list[Entry], Packed | None]]:
-    """Each part in order, with what a worker made of it. Its slot is used again once the next is asked for."""
-    slots = cycle(scratch / f"slot-{number}" for number in range(SLOTS))
-    waiting: deque[tuple[list[Entry], Future[Packed] | None]] = deque()
-
-    def first() -> tuple[list[Entry], Packed | None]:
-        part, job = waiting.popleft()
-        return part, job.result() if job else None
-
-    for number, part in enumerate(_split(entries)):
-        # The caller has nothing to do yet, and is faster than a worker on a large file.
-        for_caller = number == 0 or part[0].size > PART_BYTES
-        (slot := next(slots)).touch()
-        waiting.append((part, None if for_caller else crew.submit(_pack, part, slot)))
-        if len(waiting) == SLOTS:
-            yield first()
-    while waiting:
-        yield first()
-
-
-def _split(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    part: list[Entry] = []
-    weight = 0
-    for entry in entries:
-        if part and weight + entry.size > PART_BYTES:
-            yield part
-            part, weight = [], 0
-        part.append(entry)
-        weight += entry.size + NAME_BYTES
-    if part:
-        yield part
-
-
-def _pack(part: list[Entry], slot: Path) -> Packed:
-    """Stop at a database, a sidecar or a hard link, which depend on other entries, and at a file that has changed."""
-    rows, unwatched = [], Meter()
-    with slot.open("r+b") as file:
-        stream = BlockWriter(file)
-        for entry in part:
-            start, digest = stream.position, None
-            if entry.kind != "file":
-                stream.write(tar.header(entry))
-                digest = ""
-            elif not entry.hard_link and not entry.path.endswith(database.SIDECARS):
-                with suppress(Unusable):
-                    digest = write_member(stream, entry, entry.path, unwatched, lambda _: False)
-            if digest is None:
-                stream.rewind(start)
-                break
-            rows.append((digest, start))
-        return Packed(slot, stream.finish(), rows)

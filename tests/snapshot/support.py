@@ -1,6 +1,9 @@
 """An independent view of the disk, and child processes for tests that need to be killed or unprivileged."""
 
+import ctypes
+import functools
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -15,6 +18,8 @@ from runbook_lib.errors import RunbookError
 from runbook_lib.snapshot import reader, workers, writer
 
 NOBODY = 65534
+CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
+TARS = [program for program in ("tar", "bsdtar") if shutil.which(program)]
 
 
 def picture(root, *, seconds=False):
@@ -95,6 +100,31 @@ def unprivileged(test):
         assert in_child(work) == 0
 
     return run
+
+
+def with_mounts(test):
+    """Run the test in a mount namespace of its own, where it may call `mount`."""
+
+    def work(arguments):
+        maps = {"setgroups": "deny", "uid_map": f"0 {os.geteuid()} 1", "gid_map": f"0 {os.getegid()} 1"}
+        assert ctypes.CDLL(None).unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0
+        for name, text in maps.items():
+            Path("/proc/self", name).write_text(text)
+        test(**arguments)
+
+    @functools.wraps(test)
+    def run(**arguments):
+        if not shutil.which("unshare") or subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
+            pytest.skip("Mounting needs Linux with user namespaces")
+        assert in_child(lambda: work(arguments)) == 0
+
+    return run
+
+
+def mount(folder, *, kib=4000, same_as=None):
+    folder.mkdir(parents=True)
+    how = ["--bind", same_as] if same_as else ["-t", "tmpfs", "-o", f"size={kib}k", "small"]
+    subprocess.run(["mount", *how, folder], check=True)
 
 
 def furnish(root):

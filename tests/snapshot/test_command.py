@@ -1,4 +1,4 @@
-"""`runbook snapshot`: whole-install snapshots, the restore drill, and pruning."""
+"""`runbook snapshot`: whole-install snapshots and the restore drill."""
 
 import json
 import os
@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from runbook_lib import snapshot
-from runbook_lib.incident.record import Execution
-from runbook_lib.incident.store import now
+from runbook_lib.incident.request import parse_request
+from runbook_lib.openclaw.install import require_install
+from runbook_lib.openclaw.snapshot_paths import rewritable_paths
 from tests.command import ask, contents, runbook
 from tests.incidents import at_approval, bare_install
+from tests.snapshot.support import picture, refused
 
 
 def answer(*arguments, code=0):
@@ -25,41 +27,71 @@ def test_create_follows_the_links_that_an_install_depends_on(tmp_path):
     made = answer("create")
     answer("restore", made["archive"], "--to", tmp_path / "out")
     assert (tmp_path / "out" / str(elsewhere)[1:] / "MEMORY.md").read_bytes() == (elsewhere / "MEMORY.md").read_bytes()
-    assert made.keys() == {"archive", "files", "bytes"}
+    assert made.keys() == {"archive", "files", "bytes", "written"}
     assert (
         answer("restore", made["archive"], "--to", tmp_path / "out", code=2)["error"]["code"] == "destination_not_empty"
     )
 
 
-def test_a_damaged_archive_fails_verification_and_is_never_pruned():
-    bare_install()
-    damaged = Path(answer("create")["archive"])
-    answer("create")
-    damaged.write_bytes(damaged.read_bytes()[:-20])
-    assert answer("verify", damaged, code=1)["error"]["code"] == "archive_damaged"
-    assert answer("prune", "--keep", "0", "--yes")["remove"] == []
+def test_a_home_behind_a_link_can_be_snapshotted_and_reset_with_the_default_folders(tmp_path, monkeypatch):
+    state = bare_install()
+    (home := tmp_path / "home").symlink_to(state.parent)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("RUNBOOK_HOME")
+    archive = Path(answer("create")["archive"])
+    assert archive.is_relative_to(state.parent)
+    assert {str(home), str(state / "workspace/MEMORY.md")} < snapshot.load(archive).entries.keys()
+    assert at_approval().read().backup.snapshot
 
 
-@pytest.mark.slow
-def test_prune_previews_names_lost_undos_and_spares_what_is_needed():
-    bare_install()
-    finished, unfinished = at_approval(), at_approval()
-    finished.update(execution=Execution(started_at=now(), finished_at=now(), memory=()))
-    old, newest = answer("create")["archive"], answer("create")["archive"]
-    assert {row["archive"] for row in answer("prune", "--keep", "0")["remove"]} == {old}
+def test_a_workspace_that_is_a_loop_of_links_is_stored_as_those_links():
+    state = bare_install()
+    (state / "workspace").rename(state / "was")
+    (state / "workspace").symlink_to(state / "workspace")
+    for options in ([], ["--memory"]):
+        taken = snapshot.load(Path(answer("create", *options)["archive"]))
+        assert taken.entries[str(state / "workspace")].kind == "symlink"
+        assert all(Path(root).is_relative_to(state) for root in taken.roots)
+    assert state / "openclaw.json" in rewritable_paths(require_install(os.environ))
 
-    runbook("undo", finished.id, "--yes", code=0)
-    everything = {row["archive"] for row in answer("list")}
-    preview = answer("prune", "--keep", "0")
-    assert {row["archive"] for row in answer("list")} == everything
-    assert {row["archive"]: row["undo"] for row in preview["remove"]} == {
-        finished.diagnosis.opening_snapshot.archive: None,
-        finished.record.backup.snapshot.archive: f"runbook undo {finished.id}",
-        old: None,
-    }
-    answer("prune", "--keep", "0", "--yes")
-    left = {row["archive"] for row in answer("list")}
-    assert left == {*unfinished.record.archives, newest, finished.record.undos[0].before.archive}
+
+def test_memory_alone_is_written_only_when_notes_or_config_have_changed():
+    state = bare_install()
+    for name in ("workspace/SOUL.md", "workspace/project.js", "chat.jsonl"):
+        (state / name).write_text("one")
+    first = answer("create", "--memory")
+    held = {os.path.relpath(path, state) for path in snapshot.load(Path(first["archive"])).entries}
+    assert held == {"openclaw.json", "workspace/MEMORY.md", "workspace/SOUL.md", "workspace/memory"}
+
+    (state / "workspace/project.js").write_text("two")
+    folder = picture(Path(first["archive"]).parent)
+    assert answer("create", "--memory") == first | {"written": False}
+    assert picture(Path(first["archive"]).parent) == folder
+
+    for name in ("workspace/memory/new.md", "workspace/USER.md", "workspace/SOUL.md", "openclaw.json"):
+        (state / name).write_text("{ }")
+        last = answer("create", "--memory")
+        assert last["written"], name
+    with open(last["archive"], "r+b") as archive:
+        archive.write(b"spoilt")
+    assert answer("create", "--memory")["written"]
+
+
+@pytest.mark.parametrize("remote", ["user@nas:/backups", "nas:backups", "s3://bucket/x", r"\\nas\backups"])
+def test_a_remote_address_is_refused_and_makes_no_folder(remote):
+    home = bare_install().parent
+    assert answer("create", "--backup-dir", remote, code=2)["error"]["code"] == "remote_path"
+    with refused("remote_path"):
+        parse_request(backup_dir=remote)
+    assert os.listdir(home) == [".openclaw"]
+
+
+def test_a_destination_is_never_ignored_or_misread(tmp_path):
+    home = bare_install().parent
+    archive = answer("create", "--backup-dir=~/snap:shots")["archive"]
+    assert Path(archive).parent == home / "snap:shots"
+    assert answer("verify", archive, "--to", tmp_path / "copy", code=2)["error"]["code"] == "bad_usage"
+    assert answer("restore", archive, "--to", "nas:/copy", code=2)["error"]["code"] == "remote_path"
 
 
 def test_a_rehearsal_uses_the_copy_and_leaves_the_live_install_alone(sandbox, tmp_path):

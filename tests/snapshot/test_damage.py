@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from runbook_lib import snapshot
-from runbook_lib.snapshot import Entry, tar
+from runbook_lib.snapshot import Entry, tar, workers
 from runbook_lib.snapshot import archive as layout
 from runbook_lib.snapshot.archive import BlockWriter
 from tests.snapshot.support import picture, refused
@@ -21,8 +21,8 @@ def file(path, content=b"text", **fields):
 def forge(archive, members, edit=lambda rows: rows, **in_head):
     """An archive whose checksums all hold, so that only the comparison with its index can object."""
     rows = []
-    with archive.open("w+b") as out:
-        stream = BlockWriter(out)
+    with archive.open("w+b") as out, workers.threads() as pool:
+        stream = BlockWriter(out, pool)
         for entry in members:
             rows.append(entry._replace(offset=stream.position))
             stream.write(tar.header(entry) + (b"text" + tar.padding(4) if entry.stored_bytes else b""))

@@ -7,7 +7,13 @@ from contextlib import closing, contextmanager
 import pytest
 
 from runbook_lib import snapshot
-from tests.snapshot.support import picture
+from runbook_lib.cli import snapshot as command
+from runbook_lib.openclaw.install import require_install
+from runbook_lib.openclaw.snapshot_paths import whole_install
+from runbook_lib.snapshot import database as copying
+from tests.command import runbook
+from tests.incidents import bare_install
+from tests.snapshot.support import picture, refused
 
 # Commits two rows at a time, and prints how many there are. "rest" and "unfinished" stop after 100.
 WRITER = """
@@ -15,14 +21,18 @@ import itertools, sqlite3, sys
 path, journal, habit = sys.argv[1:]
 db = sqlite3.connect(path, isolation_level=None, timeout=30)
 db.executescript(f"PRAGMA journal_mode={journal}; PRAGMA synchronous=OFF; CREATE TABLE t (x)")
+if habit == "locked":
+    db.execute("PRAGMA locking_mode=EXCLUSIVE")
 add = "INSERT INTO t VALUES (randomblob(900));"
 for rows in itertools.count(2, 2):
+    if habit == "locked" and rows > 100:
+        db.execute("DELETE FROM t WHERE rowid > 100")
     db.executescript(f"BEGIN; {add} {add} COMMIT")
     if rows == 100:
         if habit == "unfinished":
             db.executescript("PRAGMA cache_size=1; BEGIN; UPDATE t SET x = zeroblob(900);" + add * 101)
         print(rows, flush=True)
-        if habit != "busy":
+        if habit not in ("busy", "locked"):
             input()
 """
 
@@ -101,3 +111,30 @@ def test_the_written_steps_leave_no_later_wal_beside_a_database(path, backups):
         taken = snapshot.create([path], backups, label="x", live=True)
     subprocess.run(["sh", taken.instructions], check=True)
     assert [name for name in os.listdir(path.parent) if ".aside-" not in name] == [path.name]
+
+
+@pytest.mark.slow
+def test_a_database_that_is_written_under_an_exclusive_lock_is_named_wherever_its_snapshot_is_used(
+    monkeypatch, tmp_path, backups
+):
+    state = bare_install()
+    sound = snapshot.create(whole_install(require_install(os.environ)), backups, label="whole")
+    monkeypatch.setattr(copying, "ATTEMPTS", 1)
+    monkeypatch.setattr(command, "_has_writers", lambda _: True)
+    with writer(path := state / "plugin/notes.sqlite", "WAL", "locked") as process:
+        # On a busy machine, the writer may not get its turn, and is then rightly taken to be at rest.
+        monkeypatch.setattr(copying, "CLOCK_TICK_NS", 10**9)
+        with refused("snapshot_incomplete") as caught:
+            command.app(["create", "--backup-dir", str(backups)], standalone_mode=False)
+        assert process.poll() is None
+    assert str(path) in caught.value.detail
+
+    torn = snapshot.load(snapshot.list_archives(backups)[-1].archive)
+    assert str(path) in runbook("snapshot", "verify", torn.archive, code=1).stderr
+    assert str(path) in runbook("snapshot", "restore", torn.archive, "--to", tmp_path / "copy", code=1).stderr
+    said = runbook("snapshot", "prune", "--keep", "0", "--yes", "--backup-dir", backups, code=0).stdout
+    assert f"{torn.archive}  INCOMPLETE" in said
+    assert sound.archive.exists()
+    script = subprocess.run(["sh", torn.instructions], capture_output=True, text=True)
+    assert (script.returncode, str(path) in script.stderr) == (1, True)
+    subprocess.run(["sh", torn.instructions, "anyway"], check=True)

@@ -1,6 +1,5 @@
 import os
 import random
-import shutil
 import socket
 import subprocess
 import sys
@@ -12,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runbook_lib import snapshot
+from runbook_lib.files import remove_tree
+from runbook_lib.places import scratch_folder
 from runbook_lib.snapshot import Entry, tar
 from runbook_lib.snapshot.archive import BLOCK
-from tests.snapshot.support import fresh_folder, picture, refused, share_out, under
+from tests.snapshot.support import TARS, fresh_folder, picture, refused, share_out, under
 
-TARS = [program for program in ("tar", "bsdtar") if shutil.which(program)]
 ODD_NAMES = [b"a\nb", b"back\\slash", b"-rf", b"it's $HOME", b"x" * 255, b"draft.tmp", b"],[", "é😀".encode()]
 any_bytes = st.binary(min_size=1, max_size=120).filter(lambda b: not {0, 47} & set(b) and b.strip(b"."))
 # macOS accepts only UTF-8 names.
@@ -82,23 +82,6 @@ def test_any_tree_comes_back_by_restore_by_tar_and_by_put_back(plan, live, crew)
         assert picture(root) == before
 
 
-def test_the_written_steps_restore_without_us_and_merge_nothing(source, tmp_path):
-    odd = tmp_path / "it's a\nfile $(touch ran)"
-    odd.write_text("old")
-    taken = snapshot.create([source, odd, tmp_path / "absent"], tmp_path / "back 'ups", label="steps")
-    before = picture(source, seconds=True)
-    (source / "later.md").write_text("written since")
-    odd.write_text("new")
-
-    subprocess.run(["sh", taken.instructions], check=True, cwd=tmp_path)
-
-    assert picture(source, seconds=True) == before
-    assert odd.read_text() == "old"
-    assert [path.read_text() for path in tmp_path.glob("source.aside-*/later.md")] == ["written since"]
-    assert not (tmp_path / "ran").exists()
-    assert not list(Path("/").glob("*.index.jsonl"))
-
-
 def test_a_socket_is_in_the_index_only_and_comes_back_on_linux(source, backups, tmp_path, monkeypatch):
     monkeypatch.chdir(source)
     with socket.socket(socket.AF_UNIX) as server:
@@ -153,3 +136,19 @@ def test_an_archive_of_many_parts_comes_back_whole(source, backups, tmp_path):
     taken = snapshot.create([source], backups, label="parts")
     snapshot.restore(taken.archive, tmp_path / "copy")
     assert picture(under(tmp_path / "copy", source)) == picture(source)
+
+
+def test_folders_nested_deeper_than_python_s_stack_come_back(backups, tmp_path):
+    deepest = root = tmp_path / "root"
+    for _ in range(1100 if sys.platform == "linux" else 300):  # macOS allows no longer path
+        deepest.mkdir()
+        deepest /= "d"
+    deepest.write_text("deep")
+    try:
+        taken = snapshot.create([root], backups, label="deep")
+        with scratch_folder() as copy:
+            snapshot.restore(taken.archive, copy)
+            assert under(copy, deepest).read_text() == "deep"
+        assert not copy.exists()
+    finally:
+        remove_tree(root)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from runbook_lib import snapshot
-from runbook_lib.snapshot import workers, writer
+from runbook_lib.snapshot import reader, workers, writer
 from tests.snapshot.support import in_child, picture, refused, share_out, under
 
 
@@ -109,7 +109,7 @@ only_linux = pytest.mark.skipif(not psutil.LINUX, reason="Only Linux uses proces
 @only_linux
 def test_a_killed_worker_is_reported_and_leaves_nothing(crowd, backups, monkeypatch):
     share_out(monkeypatch, processes=True)
-    monkeypatch.setattr(writer, "write_member", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    monkeypatch.setattr(reader, "contents_of", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
     others = psutil.Process().children()
     with refused("worker_died"):
         snapshot.create([crowd], backups, label="x")

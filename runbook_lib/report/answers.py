@@ -185,7 +185,7 @@ def _open(receipts: Receipts, found: Assessment, items: Sequence[Task]) -> tuple
     waiting = sum(not item.done for item in items)
     tasks = f" {count(waiting, 'action item')} to do." if waiting else ""
     if fully_undone(receipts):
-        return Mark("The fault", "warn"), f"Whatever the action had mended may be back. Next: {found.next}{tasks}"
+        return Mark("The fault", "warn"), f"Whatever the action had mended, the undo took back. {found.next}{tasks}"
     if receipts.approval and receipts.approval.decision == "rejected":
         return Mark("The fault", "warn"), f"This incident mended nothing, as its plan was rejected.{tasks}"
     if found.state not in RESOLVED:

@@ -182,7 +182,7 @@ def _other_actions(found: Assessment) -> Iterator[Block]:
         if name == chosen and found.verdict.rule is Rule.NOT_PERMITTED:
             rows.append((f"`{name}`", action.summary, Mark("refused", "bad"), needs))
         elif name != chosen and layer in action.permitted_by:
-            rows.append((f"`{name}`", action.summary, Mark("not chosen", "plain"), "This layer permits it."))
+            rows.append((f"`{name}`", action.summary, Mark("allowed, not chosen", "plain"), ""))
         elif name != chosen and action.is_reset:
             rows.append((f"`{name}`", action.summary, Mark("ruled out", "plain"), needs))
     yield Table(("Action", "What it would do", "Outcome", "Why"), rows)

@@ -27,7 +27,7 @@ def findings(receipts: Receipts) -> Table:
     for finding in sorted(diagnosis.findings, key=lambda f: (f.severity, f.layer is not diagnosis.layer)):
         alike.setdefault((finding.code, _weight(finding)), []).append(finding)
     rows = [
-        (weight, _place(group[0].layer), f"{' '.join(sentences(group))} `{code}`")
+        (weight, LAYERS.get(group[0].layer, ""), f"{' '.join(sentences(group))} `{code}`")
         for (code, weight), group in alike.items()
     ]
     return Table(("Finding", "Where", "What was seen"), rows, empty="The files show nothing wrong.")
@@ -37,10 +37,6 @@ def _weight(finding: FindingReceipt) -> Mark:
     if finding.severity == "notice":
         return Mark("notice", "plain")
     return Mark("fault", "bad") if finding.certain else Mark("suspected", "warn")
-
-
-def _place(layer: Layer) -> str:
-    return LAYERS.get(layer, "elsewhere")
 
 
 def fate(target: TargetReceipt) -> str:
@@ -53,10 +49,12 @@ def targets(receipts: Receipts) -> Table:
     if not (plan := receipts.plan):
         return Table((), (), empty="There is no plan yet.")
     rows = []
-    for target in plan.targets:
+    for target in plan.targets:  # a blocked plan cannot promise what would become of them
         amounts = (f"{target.files:,}", size(target.bytes)) if plan.measured else ("not counted", "")
-        rows.append((f"`{target.role}`", fate(target), *(amounts if target.exists else ("", ""))))
-    return Table(("What", "In the plan", "Files", "Size"), rows, numeric=(2, 3), empty="The plan names no file.")
+        rows.append(
+            (f"`{target.role}`", "" if plan.blockers else fate(target), *(amounts if target.exists else ("", "")))
+        )
+    return Table(("Target", "In the plan", "Files", "Size"), rows, numeric=(2, 3), empty="The plan names no file.")
 
 
 def plan_reasons(plan: PlanReceipt) -> Iterator[tuple[str, Sequence[ReasonReceipt]]]:
@@ -101,7 +99,7 @@ def checklist(receipts: Receipts) -> Table:
 def coverage(receipts: Receipts) -> Table:
     rows = [
         (
-            _place(row.layer),
+            "the databases and other state" if row.layer is Layer.STATE else LAYERS.get(row.layer, "other files"),
             f"{row.files:,}",
             size(row.bytes),
             _covered(row.in_snapshot, row.files),
@@ -152,7 +150,7 @@ def removals(receipts: Receipts) -> Table:
         for target in (receipts.plan.targets if receipts.plan else ())
         if target.role in seen and not target.restored
     ]
-    header = ("What", "Files planned", "Files removed")
+    header = ("Target", "Files planned", "Files removed")
     return Table(header, rows, numeric=(1, 2), empty="No removed files were counted: only a reset counts them.")
 
 

@@ -81,7 +81,7 @@ def seconds_to_verified(receipts: Receipts, found: Assessment) -> float | None:
 
 
 def _is_removal(target: TargetReceipt) -> bool:
-    return target.exists and target.effect in ("delete", "unlink")
+    return target.exists and not target.restored and target.effect in ("delete", "unlink")
 
 
 def files_removed(receipts: Receipts) -> int | None:
@@ -89,4 +89,5 @@ def files_removed(receipts: Receipts) -> int | None:
     if not (receipts.execution and receipts.plan):
         return 0
     counted = receipts.execution.removed_files
-    return sum(counted.values()) if counted or not any(map(_is_removal, receipts.plan.targets)) else None
+    gone = [target.role for target in receipts.plan.targets if _is_removal(target)]
+    return sum(counted.get(role, 0) for role in gone) if counted or not gone else None

@@ -83,7 +83,7 @@ def test_files_that_nobody_counted_are_not_zero(tmp_path):
     put(tmp_path, interrupted(on(0, "verified_reset")))
     put(tmp_path, on(1, "verified_reset"))
     with Review(tmp_path).write(tmp_path)[1].open(encoding="utf-8-sig") as stream:
-        assert [row["files_removed"] for row in csv.DictReader(stream)] == ["", "412"]
+        assert [row["files_removed"] for row in csv.DictReader(stream)] == ["", "340"]
 
 
 def test_a_folder_is_named_by_no_more_of_its_path_than_tells_it_apart(tmp_path):

@@ -3,10 +3,9 @@
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.installs import Size, install, openclaw, script
+from benchmarks.installs import Size, install, openclaw, rewind, script, with_agents
 from benchmarks.measure import PYTHON, RUNBOOK, Timing, compare, in_process, report
 from runbook_lib.gate.vocabulary import STAGES
 from runbook_lib.places import notebook_folder
@@ -89,37 +88,34 @@ def by_hand(sandbox: Sandbox) -> Timing:
         f"tar -xpzf {archive}; mkdir -m 700 {sandbox.state}",
         *(f"cp -pR ./*/payload/posix{path} {path}" for path in kept),
         f"{claw} config validate; {claw} memory index --force",
-        *search_and_turn(sandbox),
+        *(command for agent in sandbox.workspaces for command in search_and_turn(sandbox, agent)),
     )
 
 
-def search_and_turn(sandbox: Sandbox) -> list[str]:
-    claw = openclaw(sandbox)
+def search_and_turn(sandbox: Sandbox, agent: str) -> list[str]:
     return [
-        *(f"{claw} memory search the --agent {agent} --json" for agent in sandbox.workspaces),
-        *(f"{claw} agent --local --agent {a} -m 'TASK query=\"the\" out=result.txt'" for a in sandbox.workspaces),
+        f"{openclaw(sandbox)} memory search the --agent {agent} --json",
+        f"{openclaw(sandbox)} agent --local --agent {agent} -m 'TASK query=\"the\" out=result.txt'",
     ]
 
 
+def full_reset(sandbox: Sandbox, size: Size, rounds: int) -> None:
+    peers = {"by hand": lambda: by_hand(rewind(sandbox))}
+    compare("Full reset", with_agents(size, sandbox), rounds, lambda: terminal(rewind(sandbox)), peers)
+
+
 def run(size: Size, rounds: int, agents: int, *, every_interface: bool) -> None:
-    def on_new_install(work: Callable[[Sandbox], Timing]) -> Callable[[], Timing]:
-        def once() -> Timing:
-            with install(size, agents) as sandbox:
-                return work(sandbox)
-
-        return once
-
-    given = f"{size}, {agents} agent{'s' * (agents > 1)}"
-    compare("Full reset, terminal", given, rounds, on_new_install(terminal), {"by hand": on_new_install(by_hand)})
-    if not every_interface:
-        return
-    report("Full reset, stock papermill", given, on_new_install(papermill)())
-    if shutil.which("chromium"):
-        report("Full reset, JupyterLab", given, on_new_install(jupyterlab)())
-    else:
-        print("Chromium is not installed, so JupyterLab is left out.", file=sys.stderr)
     with install(size, agents) as sandbox:
-        report("Full reset, Python", given, python(sandbox))
+        full_reset(sandbox, size, rounds)
+        if not every_interface:
+            return
+        given = with_agents(size, sandbox)
+        report("Full reset, stock papermill", given, papermill(rewind(sandbox)))
+        if shutil.which("chromium"):
+            report("Full reset, JupyterLab", given, jupyterlab(rewind(sandbox)))
+        else:
+            print("Chromium is not installed, so JupyterLab is left out.", file=sys.stderr)
+        report("Full reset, Python", given, python(rewind(sandbox)))
         _afterwards(sandbox, given)
 
 

@@ -38,9 +38,20 @@ def install(size: Size, agents: int = 2) -> Iterator[Sandbox]:
                 else:
                     grow(sandbox.home, size.scale, size.seed, size.shape)
                 link.unlink()
+            script(sandbox, f"{openclaw(sandbox)} memory index", f"cp -a {sandbox.home} {sandbox.root}/untouched")
             yield sandbox
         finally:
             sandbox.remove()
+
+
+def rewind(sandbox: Sandbox) -> Sandbox:
+    """The install as `install` made it, with no trace of an earlier run."""
+    script(sandbox, f"cd {sandbox.root}", "rm -rf home runbook reports cwd/* official.tar.gz", "cp -a untouched home")
+    return sandbox
+
+
+def with_agents(size: Size, sandbox: Sandbox) -> str:
+    return f"{size}, {'1 agent' if len(sandbox.workspaces) == 1 else f'{len(sandbox.workspaces)} agents'}"
 
 
 def openclaw(sandbox: Sandbox) -> str:

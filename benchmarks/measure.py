@@ -43,15 +43,24 @@ def timed(script: str, env: Mapping[str, str], *, cwd: Path | None = None, exits
     return Timing(float(seconds), int(peak) * _RSS_UNIT)
 
 
-def sampled(script: str, env: Mapping[str, str], *, cwd: Path) -> Timing:
-    """Run it with the memory of all its processes added up, shared pages once. Looking slows it down."""
+def sampled(script: str, env: Mapping[str, str], *, cwd: Path, exits: tuple[int, ...] = (0,)) -> Timing:
+    """Run it with the memory of all its Python processes added up, shared pages once. Looking slows it down."""
     began, peak = time.monotonic(), 0
-    process = psutil.Popen(script, shell=True, env=env, cwd=cwd, stdout=subprocess.DEVNULL)
+    process = psutil.Popen(
+        script,
+        shell=True,
+        env=env,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(one.memory_full_info().pss for one in [process, *process.children(recursive=True)]))
-        time.sleep(0.25)
-    if process.returncode:
+            ours = [one for one in (process, *process.children(recursive=True)) if "python" in one.exe().lower()]
+            peak = max(peak, sum(getattr(info, "pss", info.rss) for info in map(psutil.Process.memory_full_info, ours)))
+        time.sleep(0.1)
+    if process.returncode not in exits:
         raise SystemExit(f"{script}\nexited with {process.returncode}")
     return Timing(time.monotonic() - began, peak)
 

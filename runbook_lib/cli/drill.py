@@ -184,8 +184,8 @@ def _blind_drill(seed: int, release: str | None, options: list[str]) -> int:
         say(f"The owner writes: {puzzle.complaint}")
         code = open_lab(folder, COMPLAINT, options, kernel_env=environment(sandbox))
         with inside(sandbox):
-            result = debrief()
-    # An unsolved drill keeps its secret.
-    print(debrief_view(result).text if result.solved else f"To take it up again: runbook learn --blind --seed {seed}")
+            result = debrief(sandbox.env)
+    # An unfinished drill keeps its secret.
+    print(debrief_view(result).text if result.finished else f"To take it up again: runbook learn --blind --seed {seed}")
     say(f"The sandbox stays in {sandbox.root} until you run: runbook drill --clean")
     return code

@@ -1,8 +1,8 @@
 """The blind drill: a seeded fault, told only as a user's complaint, and the judgement of how it was handled."""
 
 import json
-import os
 import random
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +11,13 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from runbook_lib.diagnosis import diagnose, fact_failures
 from runbook_lib.gate.vocabulary import RESOLVED, VERIFIED, Layer, State, permitted_actions
-from runbook_lib.incident.receipts import Receipts
-from runbook_lib.incident.store import Store, incident_ids
+from runbook_lib.incident.assessment import Assessment, assess
+from runbook_lib.incident.record import Record
+from runbook_lib.incident.store import now, readable_records
 from runbook_lib.openclaw.install import locate
-from runbook_lib.places import runbook_home
 from runbook_lib.report.document import Table
-from runbook_lib.report.words import View, box, paragraph, stack
+from runbook_lib.report.timeline import fully_undone
+from runbook_lib.report.words import LAYERS, View, box, lower_first, paragraph, stack
 from runbook_lib.runner.lab import lay_out_stages
 from runbook_lib.training.drills import SCENARIOS, Scenario
 from runbook_lib.training.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
@@ -86,6 +87,8 @@ class Attempt(NamedTuple):
     action: str | None
     state: State
     comment: str
+    proof: bool  # the right layer and the narrowest action, carried through
+    needless: bool  # any other action, which ran and still stands
 
 
 class Debrief(NamedTuple):
@@ -94,57 +97,75 @@ class Debrief(NamedTuple):
     fault_remains: bool
 
     @property
+    def finished(self) -> bool:
+        """The fault is gone and an incident has shown it, by whatever route."""
+        return not self.fault_remains and any(one.proof or one.state in VERIFIED for one in self.attempts)
+
+    @property
     def solved(self) -> bool:
-        proof = RESOLVED if self.puzzle.layer is Layer.NONE else VERIFIED
-        return not self.fault_remains and any(attempt.state in proof for attempt in self.attempts)
+        right_route = any(one.proof for one in self.attempts) and not any(one.needless for one in self.attempts)
+        return right_route and not self.fault_remains
 
 
-def debrief() -> Debrief:
-    """Call it inside the sandbox. The install is looked at afresh: a verified incident may have mended nothing."""
-    puzzle = puzzle_for(json.loads((runbook_home() / _DEALT).read_bytes()))
-    install = locate(os.environ, os.environ["RUNBOOK_PROFILE"])
+def debrief(environ: Mapping[str, str]) -> Debrief:
+    """Of the sandbox with this environment. It is looked at afresh: a verified incident may have mended nothing."""
+    home = Path(environ["RUNBOOK_HOME"])
+    puzzle = puzzle_for(json.loads((home / _DEALT).read_bytes()))
+    install = locate(environ, environ["RUNBOOK_PROFILE"])
     phrases = {name: puzzle.scenario.request.get(name) for name in ("fact", "wrong_fact")}
     remaining = [finding for finding in diagnose(install).findings if finding.severity == "fault"]
     if puzzle.layer is not Layer.NONE:
         remaining += fact_failures(install, agent="main", **phrases)
     attempts, as_it_stood = [], puzzle
-    for store in sorted(map(Store, incident_ids()), key=lambda store: store.read().opened_at):
-        attempts.append(made := attempt(as_it_stood, store.read_receipts(), store.assess().state))
+    for record in sorted(readable_records(), key=lambda record: record.opened_at):
+        attempts.append(made := attempt(as_it_stood, record))
         if made.state in VERIFIED and made.layer is puzzle.layer and not remaining:
             as_it_stood = puzzle._replace(layer=Layer.NONE)  # a second look rightly finds nothing
     return Debrief(puzzle, attempts, bool(remaining))
 
 
-def attempt(puzzle: Puzzle, receipts: Receipts, state: State) -> Attempt:
-    found = receipts.diagnosis
-    layer, action = (found.layer, found.action) if found else (None, None)
-    remarks = [_choice(puzzle, layer, action), _outcome(receipts, state)]
-    if any(step.error in tuple(State) for step in receipts.timeline):
-        remarks.append("A stage was run out of turn, and the gate stopped it.")
-    return Attempt(layer, action, state, " ".join(filter(None, remarks)))
+def attempt(puzzle: Puzzle, record: Record) -> Attempt:
+    found, diagnosis = assess(record, now()), record.diagnosis
+    layer = (diagnosis and diagnosis.layer) or record.request.layer  # a named layer counts even if it was not accepted
+    action = diagnosis.action if diagnosis else None
+    right = (layer, action) == (puzzle.layer, puzzle.narrowest)
+    # Finding nothing proves nothing unless the complaint's phrase was looked for.
+    traced = bool(diagnosis and any(finding.code.startswith("fact_") for finding in diagnosis.findings))
+    proof = right and (found.state in VERIFIED or (found.state is State.NO_INCIDENT and traced))
+    remarks = [_choice(puzzle, layer, action), _outcome(record, found, right=right)]
+    if right and found.state is State.NO_INCIDENT and not traced:
+        remarks.append("But no phrase was traced, so this alone could have missed a fault.")
+    if any(step.error in tuple(State) for step in record.timeline):
+        remarks.append("A stage was run out of turn, and did nothing.")
+    needless = bool(record.execution) and not right and not fully_undone(record)
+    return Attempt(layer, action, found.state, " ".join(filter(None, remarks)), proof, needless)
 
 
 def _choice(puzzle: Puzzle, layer: Layer | None, action: str | None) -> str:
     if layer is None:
-        return "No layer was named."
+        return "No layer was found or named."
+    if puzzle.layer is Layer.NONE:
+        return "Nothing was broken, so no action was needed." if action else "Right: there was nothing to mend."
+    if layer is Layer.NONE:
+        return "This missed the fault. A symptom or a phrase to trace would have shown it."
     if layer is not puzzle.layer:
-        missed = "This missed the fault. A symptom or a phrase to trace would have shown it."
-        wrong = "Nothing was broken." if puzzle.layer is Layer.NONE else "The wrong layer."
-        return missed if layer is Layer.NONE else wrong
+        return "The wrong layer."
     if action == puzzle.narrowest:
-        return "The right layer, and the narrowest action." if action else "Right: there was nothing to mend."
+        return "The right layer, and the narrowest action."
     wider = action in permitted_actions(layer)
     return f"The right layer, but {'a wider action than it needed' if wider else 'an action that does not fit it'}."
 
 
-def _outcome(receipts: Receipts, state: State) -> str:
-    if receipts.undone:
+def _outcome(record: Record, found: Assessment, *, right: bool) -> str:
+    if record.undone:
         return "It ran, and you undid it."
-    if receipts.execution:
-        return "It ran, and its checks passed." if state in VERIFIED else "It ran, but recovery is not proven."
-    if state in (State.UNCERTAIN, State.OVER_SCOPED, State.RESET_PLAN_BLOCKED):
-        return "The gate refused it, so nothing was changed."
-    return "" if state in RESOLVED else "You left it before anything was changed."
+    if record.execution:
+        return "It ran, and its checks passed." if found.state in VERIFIED else "It ran, but recovery is not proven."
+    if record.approval and record.approval.decision != "approved":
+        return "You said no to it, though it was the one to take." if right else "You were right to say no to it."
+    if found.state in (State.UNCERTAIN, State.OVER_SCOPED, State.RESET_PLAN_BLOCKED):
+        return f"The runbook stopped, and changed nothing: {lower_first(found.why)}"
+    return "" if found.state in RESOLVED else "It has not been carried out."
 
 
 COMPLAINT, DEBRIEF = "00_complaint.ipynb", "08_debrief.ipynb"
@@ -176,14 +197,16 @@ _AFTERWARDS = """\
 # The debrief
 
 **Running this notebook gives the answer away.** It looks at the install as it is now, and sets every incident that \
-you opened beside the narrowest right choice. A refused one is no disgrace: that is what the gate is for.
+you opened beside the narrowest right choice. \
+Solved means the right layer and the narrowest action, and no other action left standing. \
+One that was refused, rejected or undone costs you nothing.
 """
 
 
 def lay_out_drill(puzzle: Puzzle, seed: int) -> Path:
     """Call it inside the sandbox."""
     folder = lay_out_stages(None, name="blind")
-    show = "from runbook_lib.training.blind import show_debrief\n\nshow_debrief()"
+    show = "import os\n\nfrom runbook_lib.training import blind\n\nblind.debrief_view(blind.debrief(os.environ))"
     pages = {
         COMPLAINT: [new_markdown_cell(_BRIEF.format(complaint=puzzle.complaint, seed=seed))],
         DEBRIEF: [new_markdown_cell(_AFTERWARDS), new_code_cell(show)],
@@ -195,42 +218,27 @@ def lay_out_drill(puzzle: Puzzle, seed: int) -> Path:
     return folder
 
 
-def show_debrief() -> View:
-    return debrief_view(debrief())
-
-
 def debrief_view(result: Debrief) -> View:
     puzzle = result.puzzle
     if result.solved:
         headline, tone = "Solved.", "good"
     elif result.fault_remains:
         headline, tone = "Not solved: the install still has a fault.", "bad"
+    elif any(one.needless for one in result.attempts):
+        headline, tone = "Not solved: the agent is well, but an action ran that it did not need.", "warn"
     else:
         headline, tone = "Not finished: the files show no fault, but no incident has proven that.", "warn"
-    remedy = f"`{puzzle.narrowest}`" if puzzle.narrowest else "none at all"
-    truth = f"{puzzle.cause} The layer was `{puzzle.layer}`, and the narrowest action {remedy}."
+    if puzzle.narrowest:
+        remedy = f"The fault was in {LAYERS[puzzle.layer]}, and the narrowest action was `{puzzle.narrowest}`."
+    else:
+        remedy = "Nothing was broken, so the right action was none at all."
+    truth = f"{puzzle.cause} {remedy}"
     rows = [
-        {
-            "incident": str(number),
-            "your layer": f"`{one.layer or 'unknown'}`",
-            "your action": f"`{one.action or 'none'}`",
-            "ended at": f"`{one.state}`",
-            "how it compares": one.comment,
-        }
+        (str(number), f"`{one.layer or 'unknown'}`", f"`{one.action or 'none'}`", f"`{one.state}`", one.comment)
         for number, one in enumerate(result.attempts, 1)
     ]
-    lines = ["{}. Layer {}, action {}, ended at {}. {}".format(*row.values()) for row in rows]
+    header = ("Incident", "Your layer", "Your action", "Ended at", "How it compares")
+    table = Table(header, rows, empty="You have opened no incident.")
+    lines = ["{}. Layer {}, action {}, ended at {}. {}".format(*row) for row in rows]
     verdict = View(box(f"<b>{headline}</b>{paragraph(truth).html}", tone), f"{headline}\n{truth}")
-    return stack(
-        [
-            verdict,
-            View(
-                Table(
-                    list(rows[0]) if rows else (),
-                    [list(row.values()) for row in rows],
-                    empty="You have opened no incident.",
-                ).html,
-                "\n".join(lines),
-            ),
-        ]
-    )
+    return stack([verdict, View(table.html, "\n".join(lines))])

@@ -1,20 +1,32 @@
 import os
 import re
-from datetime import timedelta
 from itertools import count
 
 import pytest
 from filelock import FileLock
 
 from runbook_lib.gate.vocabulary import RESOLVED, Layer, State
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.record import Verification
+from runbook_lib.incident.request import parse_request
 from runbook_lib.openclaw.releases import TESTED
+from runbook_lib.stages import backup, diagnose, execute, plan
 from runbook_lib.training.blind import PUZZLES, attempt, deal, debrief, debrief_view, left_sandbox, puzzle_for
-from runbook_lib.training.drills import inside
+from runbook_lib.training.drills import approve_in_sandbox, inside
 from runbook_lib.training.faults import NEW_FACT, WRONG_FACT
 from tests.command import ask, runbook
-from tests.receipts import OPENED, changed, receipts_in, stored, undone
+from tests.incidents import bare_install, diagnosed
+from tests.receipts import changed, receipts_in, stored, undone
 
 SEEDS = {puzzle_for(seed).name: seed for seed in reversed(range(100))}
+DATABASE = puzzle_for(SEEDS["agent_database"])
+QUICK_OPENCLAW = """#!/bin/sh
+case "$*" in
+  *--version) echo 'OpenClaw {0.version}' ;;
+  *'config validate'*) python -m json.tool "$OPENCLAW_CONFIG_PATH" >/dev/null && echo '{{"valid": true}}' ;;
+  *) exec '{0.openclaw}' "$@" ;;
+esac
+"""
 
 
 def test_seeds_reach_every_puzzle_and_each_can_be_solved():
@@ -27,61 +39,93 @@ def test_no_complaint_gives_its_layer_away():
         assert len({other.layer for other in PUZZLES if other.complaint == puzzle.complaint}) > 1
 
 
+def record_in(state, tmp_path, **diagnosis):
+    return changed(stored(receipts_in(state), tmp_path).read(), "diagnosis", **diagnosis)
+
+
 @pytest.mark.parametrize(
     ("layer", "action", "state", "comment"),
     [
         ("state", "repair_database", "verified_repair", "the narrowest action. It ran, and its checks passed."),
         ("state", "full", "verified_reset", "a wider action than it needed. It ran, and its checks passed."),
-        ("state", "full", "approval_required", "than it needed. You left it before anything was changed."),
+        ("state", "full", "approval_required", "than it needed. It has not been carried out."),
         ("state", "full", "memory_unverified", "It ran, but recovery is not proven."),
-        ("state", "reindex", "over_scoped", "does not fit it. The gate refused it, so nothing was changed."),
+        ("state", "reindex", "over_scoped", "does not fit it. The runbook stopped, and changed nothing"),
         ("index", "reindex", "verified_repair", "The wrong layer. It ran, and its checks passed."),
         ("none", None, "no_incident", "This missed the fault. A symptom or a phrase to trace would have shown it."),
-        (None, "full", "uncertain", "No layer was named. The gate refused it, so nothing was changed."),
+        (None, "full", "uncertain", "No layer was found or named."),
     ],
 )
-def test_each_choice_is_compared_with_the_narrowest_right_one(layer, action, state, comment):
-    receipts = changed(receipts_in(state), "diagnosis", layer=layer and Layer(layer), action=action)
-    assert attempt(puzzle_for(SEEDS["agent_database"]), receipts, State(state)).comment.endswith(comment)
+def test_each_choice_is_compared_with_the_narrowest_right_one(layer, action, state, comment, tmp_path):
+    record = record_in(state, tmp_path, layer=layer and Layer(layer), action=action)
+    assert comment in attempt(DATABASE, record).comment
 
 
-def test_an_undone_action_is_not_called_done():
-    receipts = undone(receipts_in(State.VERIFIED_RESET))
-    assert attempt(PUZZLES[0], receipts, State.MEMORY_UNVERIFIED).comment.endswith("you undid it.")
+def test_an_undone_action_is_neither_proof_nor_held_against_the_learner(tmp_path):
+    made = attempt(DATABASE, undone(record_in("verified_reset", tmp_path)))
+    assert made.comment.endswith("you undid it.") and not made.proof and not made.needless
+
+
+@pytest.mark.parametrize(("action", "words"), [("full", "right to say no"), ("repair_database", "the one to take")])
+def test_a_rejection_is_judged_by_what_was_rejected(action, words, tmp_path):
+    record = changed(record_in("ready_to_reset", tmp_path, action=action), "approval", decision="rejected")
+    assert words in attempt(DATABASE, record).comment
+
+
+def test_a_layer_that_was_named_in_vain_is_still_the_learners_choice():
+    bare_install()
+    made = attempt(DATABASE, diagnosed(symptom="drifted", layer="state").read())
+    assert made.layer is Layer.STATE and "cannot cause the symptom" in made.comment
+
+
+def test_finding_nothing_without_looking_for_the_phrase_proves_nothing(tmp_path):
+    made = attempt(puzzle_for(SEEDS["never_saved"]), record_in("no_incident", tmp_path))
+    assert not made.proof and "no phrase was traced" in made.comment
+
+
+def work(sandbox, **request):
+    """An incident as far as it goes, with a real action. Only the verdict on the config and the checks are made up."""
+    (program := sandbox.root / "quick-openclaw").write_text(QUICK_OPENCLAW.format(sandbox.toolchain))
+    program.chmod(0o755)
+    case = Case.open(parse_request(openclaw=program, profile=sandbox.profile, agent="main", **request))
+    diagnose.name_the_layer(case, diagnose.copy_first(case))
+    if case.assess().state is State.DRY_RUN_REQUIRED:
+        plan.make_plan(case)
+        backup.back_up(case)
+        approve_in_sandbox(sandbox, case)
+        execute.act(case)
+        passed = receipts_in("verified_repair", agents=1).verification
+        case.write(verification=Verification(**passed.model_dump()))
+    return case
 
 
 @pytest.mark.parametrize("puzzle", PUZZLES, ids=lambda puzzle: puzzle.name)
-def test_each_complaint_leads_check_to_the_graded_answer_and_no_receipt_hides_a_fault(puzzle, sandbox, tmp_path):
+def test_the_right_route_solves_each_puzzle_and_a_needless_action_spoils_it(puzzle, make_sandbox):
+    sandbox = make_sandbox()
     deal(sandbox, SEEDS[puzzle.name])
     quoted = re.findall("“(.+?)”", puzzle.complaint)
-    options = [f"--{'wrong-fact' if phrase == WRONG_FACT else 'fact'}={phrase}" for phrase in quoted]
-    answer = ask(sandbox, "check", *options, code=0 if puzzle.layer is Layer.NONE else 3)
-    assert (answer["layer"], answer["action"]) == (puzzle.layer, puzzle.narrowest)
-    if puzzle.layer is Layer.NONE:
-        return
+    phrases = {"wrong_fact" if phrase == WRONG_FACT else "fact": phrase for phrase in quoted}
+
+    def verdict():
+        return debrief_view(debrief(sandbox.env)).text.splitlines()[0]
+
     with inside(sandbox):
-        stored(receipts_in(State.VERIFIED_REPAIR), tmp_path)
-        result = debrief()
-    assert [one.state for one in result.attempts] == [State.VERIFIED_REPAIR]
-    assert debrief_view(result).text.startswith("Not solved")
+        assert work(sandbox, layer="session", action="full").assess().state is State.OVER_SCOPED
+        assert verdict().startswith("Not finished" if puzzle.layer is Layer.NONE else "Not solved: the install still")
+        work(sandbox, **phrases)
+        assert verdict() == "Solved."
+        needless = work(sandbox, layer="config", settings=["agents.defaults.timeoutSeconds=900"])
+        assert needless.assess().state is State.VERIFIED_REPAIR
+        assert verdict() == "Not solved: the agent is well, but an action ran that it did not need."
 
 
-def test_once_the_fault_is_mended_a_second_look_that_finds_nothing_is_right(make_sandbox, tmp_path):
-    sandbox = make_sandbox(TESTED[0])
-    note = sandbox.workspaces["main"] / "MEMORY.md"
-    sound = note.read_bytes()
+def test_a_verified_incident_does_not_hide_a_fault_that_remains(make_sandbox, tmp_path):
+    sandbox = make_sandbox()
     deal(sandbox, SEEDS["emptied_note"])
-    note.write_bytes(sound)
     with inside(sandbox):
-        assert debrief_view(debrief()).text.startswith("Not finished")
-        for hour, state in enumerate((State.NO_INCIDENT, State.VERIFIED_REPAIR, State.NO_INCIDENT)):
-            receipts = receipts_in(state, opened=OPENED + timedelta(hours=hour))
-            if state is State.VERIFIED_REPAIR:
-                receipts = changed(receipts, "diagnosis", layer=Layer.WORKSPACE, action="repair_memory")
-            stored(receipts, tmp_path)
-        result = debrief()
-    assert result.solved
-    assert [one.comment[:15] for one in result.attempts] == ["This missed the", "The right layer", "Right: there wa"]
+        stored(receipts_in("verified_repair", action="repair_memory"), tmp_path)
+        result = debrief(sandbox.env)
+    assert result.attempts[0].proof and not result.solved and not result.finished
 
 
 @pytest.mark.parametrize("toolchain", [TESTED[-1]], indirect=True)
@@ -102,7 +146,7 @@ def test_a_drill_can_be_left_taken_up_again_and_solved(toolchain):
         assert "as you left it" in second.stderr
         solved, cause, refused, right = second.stdout.splitlines()[-4:]
         assert solved == "Solved." and "never saved" in cause
-        assert "`full`, ended at `over_scoped`" in refused and "The gate refused it" in refused
+        assert "`full`, ended at `over_scoped`" in refused and "changed nothing" in refused
         assert "`no_incident`. Right: there was nothing to mend." in right
     finally:
         if left := left_sandbox(seed, None):

@@ -23,3 +23,18 @@ def last_lines(log: str) -> str:
 
 def moment(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def utf8_text(data: bytes) -> str | None:
+    """None unless it is UTF-8 text. A file that a crash has filled with NULs holds no text, and counts as empty."""
+    if not data.strip(b"\0"):
+        return ""
+    try:
+        return None if b"\0" in data else data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def text_to_compare(data: bytes) -> str:
+    text = utf8_text(data)
+    return f"({len(data):,} bytes that are not UTF-8 text)" if text is None else text.removeprefix("\ufeff")

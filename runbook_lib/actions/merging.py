@@ -48,20 +48,17 @@ class _Line:
         return "\n".join(line.rstrip() for line in lines_of(self.text))
 
 
+class Lost(NamedTuple):
+    heading: str  # the nearest one above it
+    line: str
+
+    def __str__(self) -> str:
+        return f"{self.heading} > {self.line}" if self.heading else self.line
+
+
 class Merged(NamedTuple):
     text: str
-    returned: int  # how many lines have come back
     superseded: list[str]  # earlier lines that stay out, because the note has corrected them
-
-
-def text_of(data: bytes) -> str | None:
-    """None unless it is UTF-8 text. A file that a crash has filled with NULs holds no text, and counts as empty."""
-    if not data.strip(b"\0"):
-        return ""
-    try:
-        return None if b"\0" in data else data.decode()
-    except UnicodeDecodeError:
-        return None
 
 
 def statements(text: str) -> set[str]:
@@ -69,15 +66,15 @@ def statements(text: str) -> set[str]:
     return {line.strip() for line in lines_of(text.removeprefix(_BOM)) if re.search(r"\w", line)}
 
 
-def lost_lines(before: str, after: str) -> list[str]:
-    """The lines of `before` that `after` does not have under the same headings, each behind its nearest one."""
+def lost_lines(before: str, after: str) -> list[Lost]:
+    """The lines of `before` that `after` does not have under the same headings."""
     paths: dict[tuple[int, str], int] = {}
 
-    def placed(line: _Line, path: int, heading: str) -> Iterator[tuple[tuple[int, str], str]]:
+    def placed(line: _Line, path: int, heading: str) -> Iterator[tuple[tuple[int, str], Lost]]:
         for child in line.below:
-            place, words = (path, child.text.strip()), " ".join(child.text.split())
+            place, words = (path, " ".join(child.text.split())), lines_of(child.text)[0].strip()
             if not child.implied:
-                yield place, f"{heading} > {words}" if heading else words
+                yield place, Lost(heading, words)
             if child.rank < _LABEL_RANK:
                 yield from placed(child, paths.setdefault(place, len(paths) + 1), words)
             else:
@@ -129,14 +126,13 @@ def merged(earlier: str, present: str, *, only: Phrase | None = None, template: 
     superseded: list[str] = []
     _merge(old, new, wanted, superseded)
     lines = list(_flattened(new))
-    returned = sum(line.earlier and not line.implied for line in lines)
-    if not returned:
-        return Merged(present, 0, superseded)
+    if not any(line.earlier for line in lines):
+        return Merged(present, superseded)
     if all(line.earlier for line in lines) and not only:
-        return Merged(earlier, returned, superseded)
+        return Merged(earlier, superseded)
     end = re.search(r"\r\n|\r|\n", present + earlier)
     text = _bom_of(present or earlier) + new.blanks + "".join(_written(lines, end[0] if end else "\n"))
-    return Merged(text, returned, superseded)
+    return Merged(text, superseded)
 
 
 def _outline(text: str) -> _Line:

@@ -28,6 +28,7 @@ class Config:
     data: Mapping[str, Any] = field(default_factory=dict)  # includes merged, variables filled in
     includes: tuple[Path, ...] = ()
     problem: Problem | None = None
+    written: Mapping[str, Any] = field(default_factory=dict)  # includes merged, variables as they stand
 
     def get(self, key: str) -> Any:
         return dig(self.data, key)
@@ -75,11 +76,16 @@ def put(data: dict[str, Any], key: str, value: Any) -> None:
     data[last] = value
 
 
-def read_config(path: Path, environ: Mapping[str, str], *, folder: Path | None = None) -> Config:
-    """Read `path`; damage is reported, not raised. Includes are relative to `folder`, by default its own."""
+def read_config(
+    path: Path, environ: Mapping[str, str], *, folder: Path | None = None, files: Mapping[Path, bytes] = {}
+) -> Config:
+    """Read `path`; damage is reported, not raised. Includes are relative to `folder`, by default its own.
+
+    `files` stand in for those on disk.
+    """
     includes: list[Path] = []
     try:
-        data = _expand(_parse(path), folder or path.parent, includes, depth=0)
+        data = _expand(_parse(path, files), folder or path.parent, files, includes, depth=0)
     except _UnusableError as error:
         return Config(path, includes=tuple(includes), problem="bad_include" if includes else error.problem)
     if not isinstance(data, dict):
@@ -91,7 +97,8 @@ def read_config(path: Path, environ: Mapping[str, str], *, folder: Path | None =
     def filled(match: re.Match[str]) -> str:
         return match[0][1:] if match[1] else variables.get(match[2]) or match[0]
 
-    return Config(path, with_strings(data, lambda text: _VARIABLE.sub(filled, text)), tuple(dict.fromkeys(includes)))
+    settings = with_strings(data, lambda text: _VARIABLE.sub(filled, text))
+    return Config(path, settings, tuple(dict.fromkeys(includes)), written=data)
 
 
 def copies_of(path: Path) -> list[Path]:
@@ -105,8 +112,10 @@ def copies_of(path: Path) -> list[Path]:
     return [next(in_order) if copy in rotated else copy for copy in found]
 
 
-def _parse(path: Path) -> Any:
+def _parse(path: Path, files: Mapping[Path, bytes]) -> Any:
     try:
+        if path in files:
+            return pyjson5.decode(files[path].decode("utf-8-sig", "replace"), maxdepth=_MAX_NESTING)
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise _UnusableError("too_large")
         if not path.is_file():  # reading a pipe would never end
@@ -120,12 +129,12 @@ def _parse(path: Path) -> Any:
         raise _UnusableError("unparsable") from None
 
 
-def _expand(value: Any, folder: Path, includes: list[Path], depth: int) -> Any:
+def _expand(value: Any, folder: Path, files: Mapping[Path, bytes], includes: list[Path], depth: int) -> Any:
     if isinstance(value, list):
-        return [_expand(item, folder, includes, depth) for item in value]
+        return [_expand(item, folder, files, includes, depth) for item in value]
     if not isinstance(value, dict):
         return value
-    siblings = {k: _expand(v, folder, includes, depth) for k, v in value.items() if k != "$include"}
+    siblings = {k: _expand(v, folder, files, includes, depth) for k, v in value.items() if k != "$include"}
     if "$include" not in value:
         return siblings
     names = value["$include"] if isinstance(value["$include"], list) else [value["$include"]]
@@ -133,8 +142,8 @@ def _expand(value: Any, folder: Path, includes: list[Path], depth: int) -> Any:
     for name in names:
         if not isinstance(name, str) or "\0" in name or depth >= _MAX_INCLUDE_DEPTH:
             raise _UnusableError("bad_include")
-        includes.append(included := folder / name)
-        merged = _merge(merged, _expand(_parse(included), included.parent, includes, depth + 1))
+        includes.append(included := Path(os.path.normpath(folder / name)))
+        merged = _merge(merged, _expand(_parse(included, files), included.parent, files, includes, depth + 1))
     return _merge(merged, siblings) if siblings else merged
 
 

@@ -37,8 +37,7 @@ def _mirrored(install: Install, files: Mapping[Path, bytes]) -> Iterator[tuple[P
 
 def install_with(install: Install, files: Mapping[Path, bytes]) -> Install:
     """The install as it would be if these files of its config had these contents."""
-    with _mirrored(install, files) as (_, path):
-        config = replace(read_config(path, install.environ), path=install.config.path)
+    config = read_config(install.config.path, install.environ, files=files)
     return replace(install, config=config, agents=install.agents_in(config))
 
 

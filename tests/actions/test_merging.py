@@ -7,8 +7,9 @@ from collections import Counter
 import pytest
 from markdown_it import MarkdownIt
 
-from runbook_lib.actions.merging import lost_lines, merged, text_of, without
+from runbook_lib.actions.merging import lost_lines, merged, without
 from runbook_lib.gate.phrase import Phrase
+from runbook_lib.text import utf8_text
 
 HEADINGS = ["# Memory", "## Alice", "## Bob", "### Food", "## Notes", "#### Deep", "\nTitle\n=====", "\nPart\n----"]
 LINES = [
@@ -68,7 +69,7 @@ def test_a_restore_keeps_every_line_of_both_versions_under_its_headings():
 def test_whatever_a_replacement_loses_or_moves_is_listed():
     for seed in range(500):
         old, new = two_versions(seed)
-        listed = "\n".join(lost_lines(new, old))
+        listed = "\n".join(lost.line for lost in lost_lines(new, old))
         lost = Counter((path, line) for path, line, _ in placed(new).elements())
         lost -= Counter((path, line) for path, line, _ in placed(old).elements())
         assert all(listed.count(line) >= count for (_, line), count in lost.items()), (seed, old, new)
@@ -113,7 +114,7 @@ def test_lines_return_to_their_places(old, new, expected):
 @pytest.mark.parametrize(("old", "new"), [("Pay into 111-OLD now", "Pay into 222-NEW now"), ("Bank: Old", "Bank: New")])
 def test_a_corrected_line_stays_out_and_is_named(old, new):
     result = merged(f"## Rent\n- {old}\n- Due on Fridays\n", f"## Rent\n- {new}\n")
-    assert result == (f"## Rent\n- Due on Fridays\n- {new}\n", 1, [f"- {old}"])
+    assert result == (f"## Rent\n- Due on Fridays\n- {new}\n", [f"- {old}"])
 
 
 def test_a_fact_comes_back_with_its_headings_and_nothing_else():
@@ -138,7 +139,7 @@ def test_what_stood_under_a_wrong_line_falls_under_no_other(text, expected):
 
 @pytest.mark.parametrize("data", ["é".encode("latin-1"), "a".encode("utf-16"), "a".encode("utf-16-le"), b"a\n\0\0"])
 def test_only_utf8_is_text(data):
-    assert text_of(data) is None
+    assert utf8_text(data) is None
 
 
 @pytest.mark.parametrize("unit", ["- water\n- feed\n", "## Day\n- water\n", "```\nls\n```\n"])

@@ -42,6 +42,29 @@ SCRATCH = ".partial-"
 NAME_BYTES = 8192  # a name costs a reader as much time as about this many bytes
 ROOM_PER_ENTRY = 512  # a compressed header and index row take far less
 STORED_HEADER = 2048  # with a long name and the padding, in a block that is too dense to compress
+# Neither follow a link nor wait on a FIFO that has taken the file's place.
+READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.ENXIO, errno.ESPIPE)
+
+_CONTENTS = """\
+archive={archive}
+archive_bytes={size}
+all_kib={all_kib}
+
+# What is restored: the path, the KiB that it needs, and where it leads if it is a link.
+each_root() {{
+{roots}
+}}
+
+# What the runbook may have renamed for the time of a reset: the path, and its other name.
+each_displaced() {{
+{displaced}
+}}
+
+# What the snapshot lacks, or holds in a copy that may be torn.
+each_skipped() {{
+{skipped}
+}}"""
 
 
 def create(
@@ -78,7 +101,7 @@ def create(
             partial = _private_file(scratch / "archive")
             with partial.open("r+b") as file:
                 stream = BlockWriter(file, pool)
-                packer = Packer(stream, scratch, meter, live=live)
+                packer = _Packer(stream, scratch, meter, live=live)
                 packer.pack(tree.entries)
                 skipped = list(dict.fromkeys([*tree.obstacles, *packer.skipped]))
                 if not skip_unreadable and (unreadable := [o for o in skipped if o.why == "unreadable"]):
@@ -92,7 +115,7 @@ def create(
             snapshot = replace(read_all(partial, crew, meter), archive=archive)
             synced.result()
             # A later WAL left beside a restored database would be replayed into it.
-            script = restore_script(snapshot, partial.stat().st_size, [*anchored, *packer.sidecars], displaced)
+            script = _restore_script(snapshot, partial.stat().st_size, [*anchored, *packer.sidecars], displaced)
             _finish(partial, archive, script)
     return snapshot
 
@@ -167,28 +190,7 @@ def delete(archive: Path) -> None:
         instructions_for(archive).unlink(missing_ok=True)
 
 
-_CONTENTS = """\
-archive={archive}
-archive_bytes={size}
-all_kib={all_kib}
-
-# What is restored: the path, the KiB that it needs, and where it leads if it is a link.
-each_root() {{
-{roots}
-}}
-
-# What the runbook may have renamed for the time of a reset: the path, and its other name.
-each_displaced() {{
-{displaced}
-}}
-
-# What the snapshot lacks, or holds in a copy that may be torn.
-each_skipped() {{
-{skipped}
-}}"""
-
-
-def restore_script(snapshot: Snapshot, size: int, paths: Iterable[str], displaced: Mapping[str, str]) -> bytes:
+def _restore_script(snapshot: Snapshot, size: int, paths: Iterable[str], displaced: Mapping[str, str]) -> bytes:
     """`paths` are those to swap, whether or not the snapshot holds them. `size` is the archive's."""
     roots = outermost(paths)
     root_of = owner_among(roots)
@@ -201,8 +203,8 @@ def restore_script(snapshot: Snapshot, size: int, paths: Iterable[str], displace
         size=size,
         all_kib=kib.total(),
         roots=_calls((root, str(kib[root]), links.get(root, "")) for root in roots),
-        skipped=_calls([obstacle.path] for obstacle in snapshot.skipped),
         displaced=_calls((anchor(path), anchor(place)) for path, place in reversed(list(displaced.items()))),
+        skipped=_calls([obstacle.path] for obstacle in snapshot.skipped),
     )
     return os.fsencode(Path(__file__).with_name("restore.sh").read_text().replace("@CONTENTS@", contents))
 
@@ -211,7 +213,7 @@ def _calls(rows: Iterable[Iterable[str]]) -> str:
     return "\n".join(f"    $1 {shlex.join(row)}" for row in rows) or "    :"
 
 
-class Packer:
+class _Packer:
     """From files to the tar stream, with the care that databases, hard links and changing files need."""
 
     def __init__(self, stream: BlockWriter, scratch: Path, meter: Meter, *, live: bool) -> None:
@@ -222,7 +224,7 @@ class Packer:
         self._meter = meter
         self._live = live
         self._merged_sidecars: set[str] = set()
-        self._stand_ins: dict[str, str] = {}  # for the first names of hard-linked files that have gone
+        self._successors: dict[str, str] = {}  # of the first names of hard-linked files that have gone
 
     def pack(self, entries: dict[str, Entry]) -> None:
         """Write the scanned entries, and turn them into index rows in place, which halves the memory."""
@@ -239,9 +241,9 @@ class Packer:
 
     def _row(self, entry: Entry, rows: dict[str, Entry]) -> Entry | None:
         if entry.hard_link:
-            if first := rows.get(self._stand_ins.get(entry.hard_link, entry.hard_link)):
+            if first := rows.get(self._successors.get(entry.hard_link, entry.hard_link)):
                 return self._bare(first._replace(path=entry.path, hard_link=first.path))
-            self._stand_ins[entry.hard_link] = entry.path
+            self._successors[entry.hard_link] = entry.path
             entry = entry._replace(hard_link="")
         if entry.kind != "file":
             return self._bare(entry)
@@ -260,7 +262,7 @@ class Packer:
             if self._live:
                 self._stream.rewind(start)
                 return self._through_copy(entry.path)
-        except Unusable as problem:
+        except _Unusable as problem:
             self._stream.rewind(start)
             if not problem.gone:
                 self.skipped.append(Obstacle(entry.path, "unreadable"))
@@ -271,10 +273,10 @@ class Packer:
     def _as_scanned(self, entry: Entry, source: str | Path, *, avoid_databases: bool = False) -> Entry | None:
         """Its row, if `source` still has the entry's stamp afterwards. If not, the caller must rewind."""
         offset, done, digest = self._stream.position, 0, hashlib.sha256()
-        descriptor = open_source(source)
+        descriptor = _open_source(source)
         try:
             self._stream.write(tar.header(entry))
-            while done < entry.size and (chunk := read_source(descriptor, done, entry.size)):
+            while done < entry.size and (chunk := _read_source(descriptor, done, entry.size)):
                 if not done and chunk.startswith(database.MAGIC):
                     self.sidecars.update(entry.path + sidecar for sidecar in database.SIDECARS)
                     if avoid_databases and database.maybe_in_use(entry):
@@ -293,15 +295,15 @@ class Packer:
 
     def _through_copy(self, path: str) -> Entry | None:
         """A header states the size first, so a file that is changing is copied aside before it is packed."""
-        descriptor = open_source(path)
+        descriptor = _open_source(path)
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 return None
-            is_database = read_source(descriptor, 0, len(database.MAGIC)) == database.MAGIC
+            is_database = _read_source(descriptor, 0, len(database.MAGIC)) == database.MAGIC
             if not (is_database and self._capture_database(path)):
                 with self._copy.open("wb") as copy:
-                    while chunk := read_source(descriptor, copy.tell(), status.st_size):
+                    while chunk := _read_source(descriptor, copy.tell(), status.st_size):
                         copy.write(chunk)
         finally:
             os.close(descriptor)
@@ -326,27 +328,22 @@ class Packer:
         return outcome == "captured"
 
 
-# Neither follow a link nor wait on a FIFO that has taken the file's place.
-READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EISDIR, errno.ENXIO, errno.ESPIPE)
-
-
-class Unusable(Exception):
+class _Unusable(Exception):
     """The source failed, not the archive."""
 
     def __init__(self, error: OSError) -> None:
         self.gone = error.errno in REPLACED
 
 
-def open_source(path: str | Path) -> int:
+def _open_source(path: str | Path) -> int:
     try:
         return os.open(path, READ)
     except OSError as error:
-        raise Unusable(error) from error
+        raise _Unusable(error) from error
 
 
-def read_source(descriptor: int, done: int, size: int) -> bytes:
+def _read_source(descriptor: int, done: int, size: int) -> bytes:
     try:
         return os.pread(descriptor, min(size - done, BLOCK), done)
     except OSError as error:
-        raise Unusable(error) from error
+        raise _Unusable(error) from error

@@ -27,8 +27,14 @@ from runbook_lib.training.stories import COMPLAINTS, REMEDIES, STORIES
 
 _BLANK = View("", "")
 _FRAME = "1px solid rgba(128,128,128,0.45)"
-# An option has the height of one line, so a longer one would run into the next.
-_WRAP = "<style>.runbook-options label { height: auto !important; overflow-wrap: anywhere }</style>"
+# ipywidgets gives an option the height of one line, so a longer one would run into the next.
+_WRAP = """<style>
+.runbook-options label {
+  height: auto !important; display: flex; flex-direction: row-reverse; justify-content: flex-end;
+  overflow-wrap: anywhere
+}
+.runbook-options input { flex: none }
+</style>"""
 
 
 class Answer(NamedTuple):

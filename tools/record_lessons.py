@@ -138,6 +138,16 @@ def record_layers(studio: Studio) -> None:
         studio.save("slash_reset", [reset, run(f"grep -r greenhouse {NOTES}")])
 
 
+def record_prompts(studio: Studio) -> None:
+    """Which files two chats of one agent were handed, as OpenClaw itself reports it."""
+    turn = "openclaw agent --local --session-key agent:main:{} --message Hello --json 2>/dev/null"
+    files = """grep -o '"name": "[A-Z]*.md"'"""
+    with studio.take():
+        studio.save(
+            "two_chats", [studio.run(f"{turn.format(chat)} | {files}") for chat in ("main", "discord:channel:1")]
+        )
+
+
 def record_scopes(studio: Studio) -> None:
     faults.say_without_saving(studio.sandbox)
     for scope in (name for name, action in ACTIONS.items() if action.is_reset):
@@ -200,7 +210,7 @@ def record_checks(studio: Studio) -> None:
 
 def record_scenes() -> None:
     with studio_for(NEWEST) as studio:
-        for record in (record_layers, record_dry_runs, record_checks, record_scopes):
+        for record in (record_layers, record_prompts, record_dry_runs, record_checks, record_scopes):
             record(studio)
     with studio_for(OLDEST) as studio:
         record_scopes(studio)

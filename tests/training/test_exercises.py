@@ -101,6 +101,8 @@ def test_the_recordings_still_show_what_the_prose_says_of_them():
         return recording(scene).runs[-1]
 
     assert re.search(r"memory/.*doormat", last("slash_reset").output)
+    assert ["MEMORY.md" in run.output for run in recording("two_chats").runs] == [True, False]
+    assert "AGENTS.md" in last("two_chats").output
     assert "Sessions listed: 1" in last("reset_config+creds+sessions_2026.9.6").output
     assert recording("half_a_reset").runs[0].code == 0 and last("half_a_reset").output.split() == [".cache", "research"]
     assert last("backup_without_workspace").code == last("backup_altered").code == 0 != last("backup_fails").code

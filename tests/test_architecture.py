@@ -15,7 +15,7 @@ PACKAGE = Path(runbook_lib.__file__).parent
 # A part may import only from the rows above its own.
 LAYERS = (
     ("diffs", "errors", "files", "git", "paths", "progress", "text", "waiting"),
-    ("gate", "places", "snapshot"),
+    ("dates", "gate", "places", "snapshot"),
     ("openclaw",),
     ("diagnosis",),
     ("incident",),

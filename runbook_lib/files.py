@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,10 +16,15 @@ TEMPORARY_PREFIX = ".runbook-"
 PARTIAL = TEMPORARY_PREFIX + "partial"
 
 
-def write_atomically(path: Path, data: bytes | BinaryIO, *, mode: int = 0o600, durable: bool = True) -> None:
-    """Replace `path` so that a crash leaves either the old bytes or the new."""
+def write_atomically(
+    path: Path, data: bytes | BinaryIO, *, mode: int = 0o600, durable: bool = True, alone: bool = False
+) -> None:
+    """Replace `path` so that a crash leaves either the old bytes or the new.
+
+    Whoever holds an install's lock writes `alone`: that lock may be on this very folder.
+    """
     partial = path.with_name(PARTIAL)
-    with locked(path.parent) as folder:
+    with nullcontext() if alone else locked(path.parent):
         remove_tree(partial)
         try:
             with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
@@ -32,14 +37,13 @@ def write_atomically(path: Path, data: bytes | BinaryIO, *, mode: int = 0o600, d
         finally:
             partial.unlink(missing_ok=True)
         if durable:
-            _sync(folder)
+            sync(path.parent)
 
 
 def discard_partial(folder: str | Path) -> None:
     """Remove what a killed `write_atomically` left in `folder`. It may be a whole copy of a secret."""
     if os.path.lexists(partial := Path(folder, PARTIAL)):
-        with locked(folder):
-            remove_tree(partial)
+        remove_tree(partial)
 
 
 @contextmanager

@@ -6,6 +6,8 @@ The program here only repeats the real one's answers to read-only questions. It 
 import os
 from pathlib import Path
 
+from runbook_lib.actions import operations_of
+from runbook_lib.actions.operations import Job
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.request import parse_request
 from runbook_lib.stages import backup, diagnose, plan
@@ -48,3 +50,12 @@ def at_approval(**request):
     backup.back_up(case)
     assert case.assess().state == "approval_required"
     return case
+
+
+def job_of(case):
+    return Job(case, case.read(), case.resolve())
+
+
+def unmet(case):
+    """The codes of the planned effects that the disk does not show."""
+    return [why.code for operation in operations_of(case.read().plan) for why in operation.unmet(job_of(case))]

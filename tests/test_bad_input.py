@@ -125,9 +125,9 @@ def test_openclaws_own_words_tell_an_invalid_config_from_one_that_it_could_not_r
     answer = json.dumps({"valid": False, "issues": [{"path": "<root>", "message": message}]})
     case = diagnosed(openclaw=program(READ_ONLY_OPENCLAW.replace('{"valid": true}', answer)))
     plan.make_plan(case)
-    [fault] = (one for one in case.diagnosis.findings if one.severity == "fault")
-    assert (fault.code, case.plan.blockers[0].code) == (finding, blocker)
-    assert message in fault.detail and message in case.plan.blockers[0].detail
+    [fault] = (one for one in case.read().diagnosed.findings if one.severity == "fault")
+    assert (fault.code, case.read().planned.blockers[0].code) == (finding, blocker)
+    assert message in fault.detail and message in case.read().planned.blockers[0].detail
     assert message not in case.read_receipts().model_dump_json()
 
     said = runbook("reject", case.id, "--by", "operator", code=0).stdout

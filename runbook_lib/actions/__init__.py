@@ -1,12 +1,35 @@
-"""Each action's preview and steps, behind one interface. `rules.vocabulary.ACTIONS` names their modules."""
+"""What would change? Each action is one module with a `propose` function, which `gate.vocabulary.ACTIONS` names."""
 
 from importlib import import_module
 
-from runbook_lib.actions.base import Procedure
-from runbook_lib.incident.case import Case
+from runbook_lib.actions.commands import NewChats, Reindex, RemoveChatCopies
+from runbook_lib.actions.operations import Append, Operation, Remove, RestoreDatabase, SetAside, Write, WriteConfig
+from runbook_lib.actions.proposal import Proposal, Situation
+from runbook_lib.actions.resetting import Reset
+from runbook_lib.gate.vocabulary import ACTIONS
+from runbook_lib.incident.record import Plan
+
+_KINDS: tuple[type[Operation], ...] = (
+    Write,
+    WriteConfig,
+    Append,
+    Remove,
+    SetAside,
+    RestoreDatabase,
+    Reindex,
+    NewChats,
+    RemoveChatCopies,
+    Reset,
+)
 
 
-def procedure_for(case: Case) -> Procedure:
-    module = import_module(f"{__name__}.{case.action.module}")
-    procedure: Procedure = module.PROCEDURE(case)
-    return procedure
+def propose(situation: Situation) -> Proposal:
+    """Changes nothing. The same install must give the same operations, since an approval is bound to them."""
+    module = import_module(f"{__name__}.{ACTIONS[situation.action].module}")
+    proposal: Proposal = module.propose(situation)
+    return proposal
+
+
+def operations_of(plan: Plan | None) -> list[Operation]:
+    kinds = {kind.kind: kind for kind in _KINDS}
+    return [kinds[stored.kind].model_validate(stored.fields) for stored in (plan.operations if plan else ())]

@@ -1,25 +1,20 @@
 """Sets a damaged database aside, and puts a sound copy from a snapshot in its place if there is one."""
 
 import os
-import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib import snapshot
-from runbook_lib.actions.base import Preview, Procedure, blocked
-from runbook_lib.actions.last_copies import last_copies
-from runbook_lib.actions.rewrite import replace_file
+from runbook_lib.actions.operations import RestoreDatabase, SetAside
+from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies, trust_regained
 from runbook_lib.actions.versions import label_of, unpacked_database
-from runbook_lib.gate.reasons import Reason, reason
-from runbook_lib.gate.vocabulary import Layer
-from runbook_lib.incident.approval import cannot_carry_on
-from runbook_lib.incident.record import Target
-from runbook_lib.openclaw.databases import Holdings, holdings, is_damaged, read_only
-from runbook_lib.openclaw.install import SHARED_DATABASE
-from runbook_lib.snapshot.database import SIDECARS
+from runbook_lib.gate.reasons import Option, reason
+from runbook_lib.openclaw.chats import chat_store
+from runbook_lib.openclaw.databases import Holdings, holdings, is_damaged
+from runbook_lib.openclaw.trust import provenance_of
 from runbook_lib.text import moment
 
 NOTHING_DAMAGED = reason(
@@ -32,11 +27,6 @@ NO_SUCH_COPY = reason(
     "What --from names is no snapshot with a sound copy of this database.",
     "Run again with one of those listed, without --from for the newest, or with --set-aside.",
 )
-NOT_REPLACED = reason(
-    "database_not_replaced",
-    "This database is damaged again, or its copy is gone.",
-    "Check the disk, then open a new incident.",
-)
 FROM_COPY = reason("database_from_snapshot", "A sound copy from a snapshot takes this database's place.")
 STARTS_EMPTY = reason(
     "database_starts_empty",
@@ -47,16 +37,19 @@ KEPT_ASIDE = reason("damaged_file_survives", "The damaged file stays beside the 
 CHATS_BACK = reason("chats_in_copy", "The copy holds these chats, which --set-aside would cost too.", unit="chats")
 KEYS_BACK = reason("keys_in_copy", "The copy holds these stored keys, which --set-aside would cost too.", unit="keys")
 CHATS_STAY = reason("chats_elsewhere", "No chat is kept in this database, so none is lost.")
-KEYS_STAY = reason("keys_elsewhere", "No stored key is kept in this database, so none is lost.")
 # What each way costs: with a copy, and without.
 _CHATS_GO = (
     reason("later_chats_lost", "What was said in this agent's chats since the copy was made goes."),
     reason("chats_lost", "All of this agent's chats go.", unit="chats"),
 )
 _KEYS_GO = (
-    reason("later_keys_lost", "API keys and logins stored since the copy was made go, and must be entered again."),
     reason(
-        "stored_keys_lost", "API keys and logins stored in this database go, and must be entered again.", unit="keys"
+        "later_keys_lost", "Any API keys and logins stored here since the copy was made go, and must be entered again."
+    ),
+    reason(
+        "stored_keys_lost",
+        "Any API keys and logins stored in this database go, and must be entered again.",
+        unit="keys",
     ),
 )
 _STATE_GOES = (
@@ -71,107 +64,74 @@ class Copy(NamedTuple):
     taken: snapshot.Snapshot
     entry: snapshot.Entry
     holds: Holdings
+    untrusted: list[Path]
 
-    def __str__(self) -> str:
-        made = moment(self.taken.created)
-        return f"--from {label_of(self.taken)}  ({made}, {self.holds.chats} chats, {self.holds.keys} stored keys)"
-
-
-class RepairDatabase(Procedure):
-    """`choices` maps each database to the hash and the archive of its copy, or to nothing."""
-
-    def preview(self) -> Preview:
-        install, request = self.case.install, self.case.request
-        roles = install.databases
-        found = {Path(path) for fault in self.faults_to_mend() for path in fault.paths}
-        chosen = [path for path in roles if path in found and is_damaged(path)]
-        if not chosen and request.agent and (request.set_aside or request.source):
-            chosen = [path for path in [install.agent(request.agent).database] if path.exists()]
-        if not chosen:
-            return blocked(NOTHING_DAMAGED)
-        plan = Preview(losses=last_copies(self.case))
-        for path in chosen:
-            self._plan_one(plan, Path(os.path.realpath(path)), roles[path])
-        return plan
-
-    def steps(self) -> dict[str, Callable[[], None]]:
-        return {"set_aside": self._set_aside, "put_copies_back": self._put_back}
-
-    def unmet_effects(self) -> list[Reason]:
-        choices = self.case.plan.choices
-        failed = [
-            path for path, copy in choices.items() if is_damaged(Path(path)) or (copy and not os.path.exists(path))
-        ]
-        return [NOT_REPLACED.about(detail=path) for path in failed]
-
-    def _plan_one(self, plan: Preview, path: Path, role: str) -> None:
-        asked = self.archives.asked_for
-        copy = None if self.case.request.set_aside else next(self._sound_copies(path, asked), None)
-        if asked and not copy and not self.case.request.set_aside:
-            on_offer = islice(self._sound_copies(path, None), _COPIES_LISTED)
-            plan.blockers.append(NO_SUCH_COPY.about(role, "\n".join(map(str, on_offer))))
-        plan.choices[str(path)] = f"{copy.entry.sha256} {copy.taken.archive}" if copy else ""
-        aside = self._aside(path)
-        plan.targets += [
-            Target(role=role, layer=Layer.STATE, path=str(path), effect="overwrite" if copy else "delete"),
-            Target(role=f"{role[:-1]}, set aside>", layer=Layer.STATE, path=aside, effect="create"),
-        ]
-        plan.remarks.append(FROM_COPY.about(role, copy) if copy else STARTS_EMPTY.about(role))
-        plan.survivors.append(KEPT_ASIDE.about(role, aside))
-
-        install, way = self.case.install, 0 if copy else 1
-        shared, held = role == SHARED_DATABASE, None if copy else holdings(path)
-        if install.dialect.chats_in_database and not shared:
-            plan.losses.append(_CHATS_GO[way].about(role, amount=held and held.chats))
-            plan.survivors += [CHATS_BACK.about(role, amount=copy.holds.chats)] if copy else []
-        else:
-            plan.survivors.append(CHATS_STAY.about(role))
-        if install.dialect.keys_in_agent_database != shared:
-            plan.losses.append(_KEYS_GO[way].about(role, amount=held and held.keys))
-            plan.survivors += [KEYS_BACK.about(role, amount=copy.holds.keys)] if copy else []
-        else:
-            plan.survivors.append(KEYS_STAY.about(role))
-        plan.losses += [_STATE_GOES[way].about(role)] if shared else []
-
-    def _sound_copies(self, path: Path, label: str | None) -> Iterator[Copy]:
-        for taken, entry in self.archives.holding(path):
-            if label not in (None, label_of(taken)) or not entry.size:
-                continue
-            held = None
-            with suppress(snapshot.SnapshotError), unpacked_database(taken, entry.path) as unpacked:
-                held = None if is_damaged(unpacked) else holdings(unpacked)
-            if held:
-                yield Copy(taken, entry, held)
-
-    def _aside(self, path: str | Path) -> str:
-        """In a folder of its own, where its sidecars keep their names and OpenClaw does not open it."""
-        return f"{path}.damaged-{self.case.id}"
-
-    def _set_aside(self) -> None:
-        for path in self.case.plan.choices:
-            folder = Path(self._aside(path))
-            folder.mkdir(mode=0o700, exist_ok=True)
-            # The database goes last: a WAL left without it would be replayed into its successor.
-            for part in (Path(path + suffix) for suffix in (*SIDECARS, "")):
-                if part.exists() and not (folder / os.path.basename(path)).exists():
-                    part.rename(folder / part.name)
-
-    def _put_back(self) -> None:
-        for path, copy in self.case.plan.choices.items():
-            if not copy:
-                continue
-            digest, _, archive = copy.partition(" ")
-            taken = snapshot.load(Path(archive))
-            if path not in taken.entries or taken.entries[path].sha256 != digest:
-                why = "The snapshot no longer holds the copy that was approved."
-                raise cannot_carry_on(self.case, "copy_changed", why)
-            with unpacked_database(taken, path) as unpacked:
-                whole = unpacked.with_name("whole")
-                with read_only(unpacked) as source, closing(sqlite3.connect(whole)) as destination:
-                    source.backup(destination)
-                snapshot.remove(path + suffix for suffix in SIDECARS)
-                with whole.open("rb") as contents:
-                    replace_file(Path(path), contents)
+    @property
+    def option(self) -> Option:
+        label, made = label_of(self.taken), moment(self.taken.created)
+        words = f"--from {label}  ({made}, {self.holds.chats} chats, {self.holds.keys} stored keys)"
+        return Option(label=words, request={"source": label})
 
 
-PROCEDURE = RepairDatabase
+def propose(situation: Situation) -> Proposal:
+    install, request = situation.install, situation.request
+    found = {Path(path) for fault in situation.faults for path in fault.paths}
+    chosen = [path for path in install.databases if path in found and is_damaged(path)]
+    if not chosen and request.agent and (request.set_aside or request.source):
+        chosen = [path for path in [install.agent(request.agent).database] if path.exists()]
+    if not chosen:
+        return blocked(NOTHING_DAMAGED)
+    plan = Proposal(losses=last_copies(install, request))
+    for database in chosen:
+        copy = _plan_replacement(plan, situation, database)
+        _say_what_it_costs(plan, situation, database, copy)
+    return plan
+
+
+def _plan_replacement(plan: Proposal, situation: Situation, database: Path) -> Copy | None:
+    path, role = os.path.realpath(database), situation.install.databases[database]
+    asked, copy = situation.archives.asked_for, None
+    if not situation.request.set_aside:
+        copy = next(_sound_copies(situation, database, asked), None)
+        if asked and not copy:
+            on_offer = islice(_sound_copies(situation, database, None), _COPIES_LISTED)
+            plan.blockers.append(NO_SUCH_COPY.about(role).offering(one.option for one in on_offer))
+    folder = f"{path}.damaged-{situation.incident}"
+    plan.operations.append(SetAside(path=path, role=role, folder=folder))
+    plan.survivors.append(KEPT_ASIDE.about(role, folder))
+    if copy:
+        archive = str(copy.taken.archive)
+        plan.operations.append(RestoreDatabase(path=path, role=role, archive=archive, sha256=copy.entry.sha256))
+    plan.remarks.append(FROM_COPY.about(role, copy.option.label) if copy else STARTS_EMPTY.about(role))
+    return copy
+
+
+def _say_what_it_costs(plan: Proposal, situation: Situation, database: Path, copy: Copy | None) -> None:
+    """A damaged database cannot say whether it holds keys, and on every release any of them may."""
+    install, way = situation.install, 0 if copy else 1
+    role, held = install.databases[database], None if copy else holdings(database)
+    if any(chat_store(install, agent) == database for agent in install.agents):
+        plan.losses.append(_CHATS_GO[way].about(role, amount=held and held.chats))
+        if copy:
+            plan.survivors.append(CHATS_BACK.about(role, amount=copy.holds.chats))
+    else:
+        plan.survivors.append(CHATS_STAY.about(role))
+    plan.losses.append(_KEYS_GO[way].about(role, amount=held and held.keys))
+    if copy:
+        plan.survivors.append(KEYS_BACK.about(role, amount=copy.holds.keys))
+    if database == install.database:
+        plan.losses.append(_STATE_GOES[way].about(role))
+        plan.losses += trust_regained(install, but=copy.untrusted if copy else ())
+
+
+def _sound_copies(situation: Situation, database: Path, label: str | None) -> Iterator[Copy]:
+    for taken, entry in situation.archives.holding(database):
+        if label not in (None, label_of(taken)) or not entry.size:
+            continue
+        copy = None
+        with suppress(snapshot.SnapshotError), unpacked_database(taken, entry.path) as unpacked:
+            if not is_damaged(unpacked) and (held := holdings(unpacked)):
+                untrusted = [one.path for one in provenance_of(situation.install, unpacked) if not one.trusted]
+                copy = Copy(taken, entry, held, untrusted)
+        if copy:
+            yield copy

@@ -81,9 +81,11 @@ def resume(
     case = Case(incident)
     given = {"backup_dir": backup_dir, "openclaw_backup": openclaw_backup, "accept_skips": accept_skips}
     parsed = parse_request(**given)
-    request = case.request.model_copy(update={name: getattr(parsed, name) for name, value in given.items() if value})
+    request = case.read().request.model_copy(
+        update={name: getattr(parsed, name) for name, value in given.items() if value}
+    )
     with case.lock:
-        was = case.request
+        was = case.read().request
         # On new terms the backup is made again, unless the action already rests on it.
         same = (request.backup_dir, request.openclaw_backup) == (was.backup_dir, was.openclaw_backup)
         if request != was:

@@ -25,7 +25,7 @@ def undo(incident: str, yes: bool, redo: bool, backup_dir: Path | None, as_json:
 
     case = Case(incident)
     if yes and (folder := parse_request(backup_dir=backup_dir).backup_dir):
-        case.write(request=case.request.model_copy(update={"backup_dir": folder}))
+        case.write(request=case.read().request.model_copy(update={"backup_dir": folder}))
     reversal = (stage.revert if yes else stage.preview)(case, "redo" if redo else "undo")
     groups = {
         "put_back": ("Put back from a snapshot", reversal.put_back),

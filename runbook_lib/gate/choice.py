@@ -23,6 +23,11 @@ NO_KNOWN_REMEDY = reason(
     "Something is wrong that the runbook cannot place or mend by itself.",
 )
 
+FAULT_IGNORED = reason(
+    "layer_contradicts_files",
+    "You said that nothing has failed, but the files show a fault.",
+    "Run again without --layer.",
+)
 OPTION_UNUSED = reason(
     "option_needs_another_action",
     "You gave an option that this diagnosis would not use.",
@@ -61,6 +66,8 @@ def choose(
     causes = SYMPTOMS[symptom].layers if symptom else tuple(Layer)
     if layer and layer not in causes:
         return Choice(None, action, "asserted", (CONTRADICTION,))
+    if layer is Layer.NONE and (seen := first_failing(findings)) and seen.layer is not Layer.NONE:
+        return Choice(None, action, "asserted", (FAULT_IGNORED,))
     # Evidence that fits no layer may lie behind any symptom but a drifted chat.
     suspects = (layer,) if layer else causes if symptom == "drifted" else (*causes, Layer.NONE)
     if fault := first_failing([f for f in findings if f.layer in suspects]):

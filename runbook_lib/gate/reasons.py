@@ -1,6 +1,6 @@
-"""A note says why: a stable code, fixed words, and the next step. Findings are notes about a layer."""
+"""A reason says why: a stable code, fixed words, and the next step. Findings are reasons about a layer."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Literal, LiteralString, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -11,9 +11,12 @@ from runbook_lib.gate.vocabulary import Layer
 class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
 
 class ReasonReceipt(Model):
-    """The shareable part of a note."""
+    """The shareable part of a reason."""
 
     code: str
     text: str
@@ -23,8 +26,19 @@ class ReasonReceipt(Model):
     unit: str = ""  # of the amount: `files`, `bytes`, `chats`
 
 
+class Option(Model):
+    """A choice that is on offer, and the parts of a request that would make it."""
+
+    label: str
+    request: dict[str, str]
+
+    def __hash__(self) -> int:
+        return hash(self.label)
+
+
 class Reason(ReasonReceipt):
     detail: str = ""  # private: paths, names and tool output
+    options: tuple[Option, ...] = ()  # private too
 
     def about(self, subject: str = "", detail: object = "", *, amount: int | None = None) -> Self:
         return self.model_copy(update={"subject": subject, "detail": str(detail), "amount": amount})
@@ -33,9 +47,14 @@ class Reason(ReasonReceipt):
         """How many there are may be shared; which they are is private."""
         return self.about(subject, "\n".join(items), amount=len(items))
 
+    def offering(self, options: Iterable[Option]) -> Self:
+        offered = tuple(options)
+        lines = filter(None, (self.detail, *(option.label for option in offered)))
+        return self.but(options=offered, detail="\n".join(lines))
+
 
 def reason(code: LiteralString, text: LiteralString, next: LiteralString = "", *, unit: LiteralString = "") -> Reason:
-    """Declare a note. Its words are literals, so that nothing private can get into them."""
+    """Declare a reason. Its words are literals, so that nothing private can get into them."""
     return Reason.model_construct(code=code, text=text, next=next, unit=unit)
 
 

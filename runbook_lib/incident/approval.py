@@ -8,7 +8,7 @@ from typing import Literal
 
 from runbook_lib.errors import GateClosed, RunbookError, UsageError
 from runbook_lib.gate.rules import Rule
-from runbook_lib.gate.vocabulary import READY, State
+from runbook_lib.gate.vocabulary import READY, RESOLVED, State
 from runbook_lib.incident.assessment import EXPIRED, SPENT
 from runbook_lib.incident.record import Approval, Execution
 from runbook_lib.incident.store import Store, now
@@ -31,6 +31,8 @@ def obstacle_to_approval(store: Store) -> str | None:
     found = store.assess()
     if found.evidence.executed:
         return "The action has already run, and an approval is used only once."
+    if store.read().forgotten:
+        return "This incident was closed, and its snapshots have been pruned."
     if found.state in READY:
         return "It is approved already."
     if found.state is not State.APPROVAL_REQUIRED:
@@ -54,12 +56,16 @@ def approve(store: Store, *, by: str, confirm: str, seen: str | None = None, min
 
 
 def reject(store: Store, *, by: str) -> None:
-    """Say no to the plan. If it stood approved, this revokes the approval."""
+    """Say no to the plan, or revoke its approval. An incident with no plan to decide on is closed as it stands."""
     with store.lock:
-        record = store.read()
+        record, found = store.read(), store.assess()
+        if record.interrupted or found.state in RESOLVED:
+            why = "The action is half done." if record.interrupted else "This incident is over already."
+            raise UsageError("cannot_reject", why, found.next)
         if record.execution or not record.plan:
-            why = "The action has already run." if record.execution else "There is no plan to reject."
-            raise UsageError("cannot_reject", why, store.assess().next)
+            store.write(closed_at=now())
+            store.publish()
+            return
         approved = record.approval and record.approval.decision == "approved"
         _decide(store, "revoked" if approved else "rejected", by, timedelta())
 
@@ -84,11 +90,8 @@ def carry_on(store: Store) -> None:
     assert approval
     _mark(approval).touch()  # the crash may have come just before `spend` did this
     if now() >= approval.expires_at:
-        raise cannot_carry_on(store, EXPIRED.code, "The approval has expired since the action was interrupted.")
-
-
-def cannot_carry_on(store: Store, code: str, why: str) -> RunbookError:
-    return RunbookError(code, why, f"Close this incident with `runbook undo {store.id} --yes`, and open a new one.")
+        again = f"Close this incident with `runbook undo {store.id} --yes`, and open a new one."
+        raise RunbookError(EXPIRED.code, "The approval has expired since the action was interrupted.", again)
 
 
 def _mark(approval: Approval) -> Path:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from runbook_lib.gate.reasons import ReasonReceipt, reason
 from runbook_lib.gate.rules import CHECKS, Evidence, Rule, Verdict, judge
-from runbook_lib.gate.vocabulary import Layer, State, permitted_actions
+from runbook_lib.gate.vocabulary import RESOLVED, Layer, State, permitted_actions
 from runbook_lib.incident.receipts import CHECKLIST, Receipts, VerificationReceipt
 
 _APPROVE_AGAIN = "Read the plan again, then approve it or leave it."
@@ -31,6 +31,7 @@ NOT_CHECKED = reason(
     "not_verified_yet", "The checks have not run to their end.", "Run `runbook resume {id}` (06_verify)."
 )
 UNDONE = reason("undone", "The action was undone.", "If the fault is back, open a new incident.")
+CLOSED = reason("closed", "The operator closed this incident.", "If something is still wrong, open a new one.")
 UNDO_UNFINISHED = reason("undo_unfinished", "An undo stopped part of the way.", "Run `runbook undo {id} --yes` again.")
 REDO_UNFINISHED = reason(
     "undo_unfinished", "Taking the undo back stopped part of the way.", "Run `runbook undo {id} --redo --yes` again."
@@ -38,6 +39,7 @@ REDO_UNFINISHED = reason(
 
 # The gate has no state for these, and its usual words would make them sound unfinished.
 _CLOSED = {
+    CLOSED.code: "It was closed as it stood, and nothing more will happen.",
     REJECTED.code: "Nothing was changed, and nothing will be.",
     UNDONE.code: "The targets are back as they were before the action.",
 }
@@ -75,6 +77,8 @@ def assess(receipts: Receipts, now: datetime) -> Assessment:
     evidence = evidence_of(receipts, now)
     verdict = judge(evidence)
     notes = tuple(_particulars(receipts, verdict, now))
+    if receipts.closed_at and not receipts.undos and verdict.state not in RESOLVED:
+        notes = (CLOSED, *notes)
     if notes and notes[0].code in _CLOSED:
         verdict = verdict._replace(meaning=_CLOSED[notes[0].code])
     step = next((note.next for note in notes if note.next), None) or _general_step(evidence, verdict)
@@ -144,8 +148,8 @@ def _particulars(receipts: Receipts, verdict: Verdict, now: datetime) -> Sequenc
             return [flaw]
         case Rule.UNVERIFIED:
             return _why_unverified(receipts)
-        case Rule.VERIFIED if receipts.verification:
-            return receipts.verification.remarks
+        case Rule.VERIFIED if receipts.execution and receipts.verification:
+            return [*receipts.execution.remarks, *receipts.verification.remarks]
     return []
 
 
@@ -157,9 +161,9 @@ def _why_unverified(receipts: Receipts) -> Sequence[ReasonReceipt]:
     if not execution or not execution.finished_at:
         return [UNFINISHED]
     if not verification:
-        return [*execution.deviations, NOT_CHECKED]
+        return [*execution.deviations, NOT_CHECKED, *execution.remarks]
     failures = [check.reason for check in verification.checks if check.result != "passed" and check.reason]
-    return list(dict.fromkeys([*execution.deviations, *failures]))
+    return list(dict.fromkeys([*execution.deviations, *failures, *execution.remarks]))
 
 
 def _general_step(evidence: Evidence, verdict: Verdict) -> str:

@@ -1,21 +1,19 @@
-"""An incident together with the install that it is about: what every stage and action works on."""
+"""An open incident: its record, the way to its install, and its snapshots."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NoReturn
 
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.gate.reasons import Reason
-from runbook_lib.gate.vocabulary import ACTIONS, Action
 from runbook_lib.incident.receipts import Step
-from runbook_lib.incident.record import Diagnosis, Execution, Plan, Record, SavedSnapshot
+from runbook_lib.incident.record import Record, SavedSnapshot
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import Store, install_id, last_rehearsal, new_id, now
-from runbook_lib.openclaw.host import Host, find_program, packaged_version
+from runbook_lib.openclaw.host import Host, Owner, find_program, owner_if_root, packaged_version
 from runbook_lib.openclaw.install import Install, locate, require_install, selector_of
-from runbook_lib.paths import within
+from runbook_lib.paths import contains
 from runbook_lib.places import runbook_home, snapshot_folder
 from runbook_lib.progress import progress_bar
 from runbook_lib.snapshot import Snapshot
@@ -24,7 +22,6 @@ from runbook_lib.snapshot import Snapshot
 class Case(Store):
     def __init__(self, incident: str) -> None:
         super().__init__(incident)
-        self.held_locks: tuple[int, ...] = ()
         self.stage: Step | None = None  # the entry of the timeline that a notebook began with this object
         self._index: Snapshot | None = None
         recorded, current = self.read().selector, selector_of(os.environ)
@@ -53,91 +50,54 @@ class Case(Store):
             selector=dict(install.selector),
             state_folder=str(install.state),
             working_folder=os.getcwd(),
+            owner=owner_if_root(install.state),
             last_rehearsal=last_rehearsal(install.state),
             reports_folder=str(reports_root(install) / incident),
         )
         cls.create(record)
         return cls(incident)
 
-    @property
-    def request(self) -> Request:
-        return self.read().request
+    def resolve(self, record: Record | None = None) -> Install:
+        """The install as it is now, with its host. A stage does this once, and passes it on."""
+        record = record or self.read()
+        program = Path(record.request.openclaw or "openclaw")
+        version = record.diagnosis.version if record.diagnosis else packaged_version(program)
+        owner = record.owner and Owner(*record.owner, since_ns=int(record.opened_at.timestamp() - 1) * 10**9)
+        return locate(os.environ, record.request.profile, version).on(Host(dict(os.environ), program, owner or None))
 
-    @property
-    def install(self) -> Install:
-        """The install as it is now."""
-        record = self.read()
-        version = record.diagnosis.version if record.diagnosis else packaged_version(self._program)
-        return locate(os.environ, record.request.profile, version)
-
-    @property
-    def openclaw(self) -> Install:
-        return self.install.on(Host(os.environ, self._program, locks=self.held_locks))
-
-    @property
-    def _program(self) -> Path:
-        return Path(self.request.openclaw or "openclaw")
-
-    @property
-    def diagnosis(self) -> Diagnosis:
-        return self.read().diagnosis or self._lacks("diagnosis")
-
-    @property
-    def action(self) -> Action:
-        return ACTIONS[self.diagnosis.action or self._lacks("action")]
-
-    @property
-    def plan(self) -> Plan:
-        return self.read().plan or self._lacks("plan")
-
-    @property
-    def execution(self) -> Execution:
-        return self.read().execution or self._lacks("execution")
-
-    @property
-    def snapshot(self) -> Snapshot:
-        """The snapshot that the action relies on."""
-        backup = self.read().backup
-        saved = (backup and backup.snapshot) or self._lacks("snapshot")
-        return self.index_of(saved)
-
-    def index_of(self, saved: SavedSnapshot) -> Snapshot:
+    def open_snapshot(self, saved: SavedSnapshot) -> Snapshot:
         """Reading a large index takes a while, and one action asks for it many times."""
         archive = Path(saved.archive)
         if not self._index or self._index.archive != archive or not archive.exists():
             self._index = snapshot.load(archive)
         return self._index
 
-    def update_execution(self, **changes: object) -> None:
-        self.write(execution=self.execution.model_copy(update=changes))
-
-    def error(self, note: Reason) -> RunbookError:
-        return RunbookError(note.code, note.text, note.next.replace("{id}", self.id), detail=note.detail)
+    def error(self, why: Reason) -> RunbookError:
+        return RunbookError(why.code, why.text, why.next.replace("{id}", self.id), detail=why.detail)
 
     def take_snapshot(
-        self, roots: Iterable[str | Path], label: str, *, live: bool, skip_unreadable: bool = False
+        self, record: Record, roots: Iterable[str | Path], label: str, *, live: bool, skip_unreadable: bool = False
     ) -> SavedSnapshot:
-        plan, self._index = self.read().plan, None
+        plan, self._index = record.plan, None
         with progress_bar("Snapshot") as progress:
             self._index = taken = snapshot.create(
                 roots,
-                snapshot_folder(self.request.backup_dir),
+                snapshot_folder(record.request.backup_dir),
                 label=f"{self.id}-{label}",
                 live=live,
+                in_use=plan.kept if plan else (),
                 skip_unreadable=skip_unreadable,
                 boundary=plan.paths if plan else (),
+                displaced=plan.displaced if plan and not record.undos else {},
                 progress=progress,
             )
         self.write(archives=(*self.read().archives, str(taken.archive)))
         return SavedSnapshot(archive=str(taken.archive), taken_at=taken.created, files=taken.files, bytes=taken.bytes)
-
-    def _lacks(self, what: str) -> NoReturn:
-        raise RunbookError("stage_missing", f"This incident has no {what} yet.", self.assess().next)
 
 
 def reports_root(install: Install) -> Path:
     if chosen := os.environ.get("RUNBOOK_REPORTS", "").strip():
         return Path(os.path.abspath(os.path.expanduser(chosen)))
     default = Path.cwd() / "reports"
-    inside = any(within(os.path.realpath(default), os.path.realpath(root)) for root in install.roots)
+    inside = any(contains(os.path.realpath(root), default) for root in install.roots)
     return runbook_home() / "reports" if inside or not os.access(default.parent, os.W_OK) else default

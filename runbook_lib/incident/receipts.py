@@ -49,7 +49,8 @@ class TargetReceipt(Model):
     role: str
     layer: Layer
     effect: Literal["delete", "unlink", "overwrite", "create", "modify"]
-    restored: bool = False  # put back from the snapshot straight afterwards
+    restored: bool = False  # a reset keeps it: it is moved aside, and back straight afterwards
+    origin: str | None = None  # of its new contents, in a fixed word such as `git`
     exists: bool = True
     files: int = 0
     bytes: int = 0
@@ -60,6 +61,7 @@ class PlanReceipt(Model):
     made_at: AwareDatetime
     gateway: GatewayOutlook
     targets: tuple[TargetReceipt, ...]
+    steps: tuple[ReasonReceipt, ...] = ()  # its operations, in words
     measured: bool = True  # the targets' files were counted; not so if they may include a whole home
     keep: tuple[Layer, ...] = ()
     overreach: tuple[ReasonReceipt, ...] = ()  # any one fails rule 4
@@ -113,6 +115,7 @@ class ExecutionReceipt(Model):
     journal: tuple[Step, ...] = ()
     removed_files: dict[str, int] = {}  # by the role of each target, as seen on disk
     deviations: tuple[ReasonReceipt, ...] = ()  # where the disk differs from the plan; any one fails the outcome
+    remarks: tuple[ReasonReceipt, ...] = ()
 
 
 class CheckReceipt(Model):
@@ -154,6 +157,15 @@ class Receipts(Model):
     execution: ExecutionReceipt | None = None
     verification: VerificationReceipt | None = None
     undos: tuple[UndoReceipt, ...] = ()
+    closed_at: AwareDatetime | None = None  # when the operator gave it up, with no plan left to reject
+
+    @property
+    def rejected(self) -> bool:
+        return bool(self.approval and self.approval.decision == "rejected")
+
+    @property
+    def closed(self) -> bool:
+        return self.rejected or bool(self.closed_at)
 
     @property
     def undone(self) -> bool:

@@ -1,11 +1,13 @@
 """The private record of an incident: its receipts, plus the real paths and names behind them."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from pydantic import Field
 
+from runbook_lib.errors import RunbookError
 from runbook_lib.gate.reasons import Finding, Model, Reason
-from runbook_lib.gate.vocabulary import Layer
+from runbook_lib.gate.vocabulary import ACTIONS, Action, Layer
 from runbook_lib.incident.receipts import (
     ApprovalReceipt,
     BackupReceipt,
@@ -30,6 +32,7 @@ class SavedSnapshot(SnapshotReceipt):
 class Diagnosis(DiagnosisReceipt):
     opening_snapshot: SavedSnapshot
     agent_ids: tuple[str, ...] = ()  # in the order of their numbers
+    workspaces: tuple[str, ...] = ()  # likewise
     config_digest: str  # of the config that OpenClaw was asked about
     findings: tuple[Finding, ...]
     doubts: tuple[Reason, ...] = ()
@@ -39,7 +42,15 @@ class Target(TargetReceipt):
     path: str  # with its parent's links resolved: what really changes
 
 
+class StoredOperation(Model):
+    """`actions.operations_of` turns these into the typed operations that they came from."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
 class Plan(PlanReceipt):
+    operations: tuple[StoredOperation, ...] = ()
     targets: tuple[Target, ...]
     overreach: tuple[Reason, ...] = ()
     blockers: tuple[Reason, ...] = ()
@@ -49,8 +60,7 @@ class Plan(PlanReceipt):
     checks: tuple[Reason, ...] = ()
     official_preview: tuple[Reason, ...] = ()
     protect: tuple[str, ...] = ()  # snapshotted beside the targets
-    restore: tuple[str, ...] = ()  # put back after a reset
-    choices: dict[str, str] = {}  # what the action decided, such as a source and its hash; part of the digest
+    agents: tuple[str, ...] | None = None  # those whose files or settings it touches; None for all
     diff: str = ""  # for the approver, secrets masked
 
     @property
@@ -60,9 +70,29 @@ class Plan(PlanReceipt):
 
     @property
     def paths(self) -> list[str]:
-        """Everything that the action may change. A database and its sidecars only make sense together."""
-        paths = [target.path for target in self.targets]
-        return paths + [path + suffix for path in paths if path.endswith(".sqlite") for suffix in SIDECARS]
+        """Everything that the action may change."""
+        return with_sidecars(target.path for target in self.targets)
+
+    @property
+    def displaced(self) -> dict[str, str]:
+        """Where a reset puts what it moves aside, innermost first."""
+        return {aside["path"]: aside["place"] for aside in self._aside}
+
+    @property
+    def kept(self) -> list[str]:
+        return [aside["path"] for aside in self._aside if aside.get("kept", True)]
+
+    @property
+    def _aside(self) -> list[dict[str, Any]]:
+        return [aside for operation in self.operations for aside in operation.fields.get("aside", ())]
+
+
+def with_sidecars(paths: Iterable[str]) -> list[str]:
+    """A database and its sidecars only make sense together."""
+    listed = list(paths)
+    return list(
+        dict.fromkeys([*listed, *(path + end for path in listed if path.endswith(".sqlite") for end in SIDECARS)])
+    )
 
 
 class Backup(BackupReceipt):
@@ -108,7 +138,9 @@ class Canary(Model):
 class Execution(ExecutionReceipt):
     deviations: tuple[Reason, ...] = ()
     memory: tuple[AgentMemory, ...]
-    planted: tuple[str, ...] = ()  # in the snapshot only because we put them there
+    remarks: tuple[Reason, ...] = ()
+    moved_aside: bool = False  # what a reset kept was never deleted
+    acted: tuple[int, ...] | None = None  # the operations that had taken effect when an undo began, by position
 
 
 class Check(CheckReceipt):
@@ -122,6 +154,7 @@ class Verification(VerificationReceipt):
 
 class Undo(UndoReceipt):
     before: SavedSnapshot  # what stood there when it began
+    distrusted: dict[str, dict[str, Any]] = {}  # OpenClaw's record of each file that it did not trust then
 
 
 class Stamp(NamedTuple):
@@ -135,26 +168,29 @@ class Change(NamedTuple):
     after: Stamp | None
 
 
-class Traces(Model):
-    """What the runbook has changed beside the action, by path. `stages/traces.py` keeps it, for undo."""
+class SideEffects(Model):
+    """What the runbook has changed beside the action, by path. `stages/side_effects.py` keeps it, for undo."""
 
     migration: dict[str, Change] = {}  # what OpenClaw changed before the action, when it was merely asked
     used_meanwhile: bool = False  # others have written there too, so the migration cannot be reversed as a whole
-    written: dict[str, int] = {}  # by our checks or an undo, after the action: the mtime that we left
+    written: dict[str, int] = {}  # by our checks, after the action: the mtime that we left
     folder_times: dict[str, tuple[int, str]] = {}  # of folders in no snapshot: the mtime, and a hash of the listing
 
 
 class Record(Receipts):
+    record_format: Literal[2] = 2
     request: Request
     selector: dict[str, str]  # the environment that chose the install
     state_folder: str
     working_folder: str
     reports_folder: str
+    owner: tuple[int, int] | None = None  # user and group, if root works on the install of another user
+    forgotten: bool = False  # its phrases, settings and diff were removed along with its snapshots
     archives: tuple[str, ...] = ()  # every snapshot taken for this incident
     # What we have done to the install for the time being, so that a crash cannot make us forget it.
     service_stopped: bool = False
     canaries: tuple[Canary, ...] = ()
-    traces: Traces = Field(default_factory=Traces)
+    side_effects: SideEffects = Field(default_factory=SideEffects)
     diagnosis: Diagnosis | None = None
     plan: Plan | None = None
     backup: Backup | None = None
@@ -170,12 +206,43 @@ class Record(Receipts):
         return bool(last and not last.finished_at)
 
     @property
-    def rejected(self) -> bool:
-        return bool(self.approval and self.approval.decision == "rejected")
-
-    @property
     def has_loose_ends(self) -> bool:
         return self.service_stopped or bool(self.canaries and not self.execution)
 
-    def receipts(self) -> Receipts:
-        return Receipts.model_validate(self.model_dump(), extra="ignore")
+    @property
+    def diagnosed(self) -> Diagnosis:
+        return self.diagnosis or self._lacks("diagnosis")
+
+    @property
+    def action(self) -> Action:
+        return ACTIONS[self.diagnosed.action or self._lacks("action")]
+
+    @property
+    def planned(self) -> Plan:
+        return self.plan or self._lacks("plan")
+
+    @property
+    def relies_on(self) -> SavedSnapshot:
+        """The snapshot from which the action is undone."""
+        return (self.backup and self.backup.snapshot) or self._lacks("snapshot")
+
+    @property
+    def executed(self) -> Execution:
+        return self.execution or self._lacks("execution")
+
+    @property
+    def names(self) -> dict[str, str]:
+        """What each role stands for."""
+        diagnosis = self.diagnosis
+        names = {f"<agent {n}>": name for n, name in enumerate(diagnosis.agent_ids if diagnosis else (), 1)}
+        names |= {f"<workspace {n}>": path for n, path in enumerate(diagnosis.workspaces if diagnosis else (), 1)}
+        return names | {target.role: target.path for target in (self.plan.targets if self.plan else ())}
+
+    def receipts(self, **drafts: Model) -> Receipts:
+        """What may be shared. A stage can show a part that it has not yet written, as in `receipts(plan=draft)`."""
+        return Receipts.model_validate(self.but(**drafts).model_dump(), extra="ignore")
+
+    def _lacks(self, what: str) -> NoReturn:
+        raise RunbookError(
+            "stage_missing", f"This incident has no {what} yet.", f"Run `runbook resume {self.incident}`."
+        )

@@ -35,6 +35,10 @@ class Request(Model):
     session: str | None = None
     decisions: tuple[str, ...] = ()  # saved to memory before a new session
 
+    def without_secrets(self) -> "Request":
+        """Any phrase, setting or command may hold one."""
+        return self.but(fact=None, wrong_fact=None, canary=None, outcome_check=None, settings=(), decisions=())
+
 
 _CHOICES: dict[str, Iterable[str]] = {"symptom": SYMPTOMS, "layer": Layer, "action": ACTIONS}
 _FROM_ENVIRONMENT = ("profile", "openclaw", "backup_dir")

@@ -189,7 +189,7 @@ def _is_finished(record: Record) -> bool:
     if record.interrupted or not record.diagnosis:
         return False
     found = assess(record, now())
-    closed = record.undone or record.rejected or OVERTAKEN.code in found.reasons
+    closed = record.undone or record.closed or OVERTAKEN.code in found.reasons
     return found.state in RESOLVED or found.verdict.rule <= 2 or closed
 
 
@@ -197,7 +197,7 @@ def _undos(record: Record) -> Iterator[tuple[str, str]]:
     command = f"runbook undo {record.incident}"
     if record.execution and record.backup and record.backup.snapshot and record.diagnosis:
         yield record.backup.snapshot.archive, command
-        if record.traces.migration:
+        if record.side_effects.migration:
             yield record.diagnosis.opening_snapshot.archive, command
     for undo in record.undos if record.undone else ():
         yield undo.before.archive, f"{command} --redo"

@@ -14,8 +14,10 @@ from filelock import FileLock
 
 from runbook_lib.errors import GateClosed, RunbookError, UsageError
 from runbook_lib.files import write_atomically
+from runbook_lib.gate.reasons import FindingReceipt
 from runbook_lib.gate.rules import Rule
 from runbook_lib.incident.assessment import Assessment, assess
+from runbook_lib.incident.migration import migrated
 from runbook_lib.incident.publish import publish
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.incident.record import Record
@@ -64,8 +66,8 @@ class Store:
     def read(self) -> Record:
         path = self.folder / "record.json"
         try:
-            record = Record.model_validate(json.loads(path.read_bytes()))
-        except (OSError, ValueError):
+            record = Record.model_validate(migrated(json.loads(path.read_bytes())))
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
             record = None
         if not record or record.incident != self.id:
             raise RunbookError(
@@ -86,6 +88,14 @@ class Store:
     def write(self, **changes: Any) -> None:
         with self.lock:
             _save(self.folder, self.read().model_copy(update=changes))
+
+    def forget_request(self) -> None:
+        """Once nothing more can be done with the incident, its phrases, settings and quoted text need not stay."""
+        with self.lock:
+            record = self.read()
+            plan = record.plan and record.plan.but(operations=(), diff="")
+            bare = record.but(request=record.request.without_secrets(), plan=plan, forgotten=True)
+            _save(self.folder, Record.model_validate(_without_details(bare.model_dump())))
 
     def assess(self) -> Assessment:
         return assess(self.read(), now())
@@ -114,6 +124,15 @@ def readable_records() -> list[Record]:
         with suppress(RunbookError):
             records.append(Store(incident).read())
     return records
+
+
+def _without_details(data: Any) -> Any:
+    """Every reason's private part may quote a note."""
+    if isinstance(data, dict) and "code" in data and "detail" in data:
+        return {name: value for name, value in data.items() if name in FindingReceipt.model_fields}
+    if isinstance(data, dict):
+        return {name: _without_details(value) for name, value in data.items()}
+    return type(data)(map(_without_details, data)) if type(data) in (list, tuple) else data
 
 
 def _save(folder: Path, record: Record) -> None:

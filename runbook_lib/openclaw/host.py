@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -180,11 +179,11 @@ class Host:
                     set_owner(path, self.owner.uid, self.owner.gid, follow=False)
 
 
-def foreign_owner(folder: Path) -> Owner | None:
-    """None unless we are root, and the folder is another user's."""
+def owner_if_root(folder: Path) -> tuple[int, int] | None:
+    """Its user and group, if we are root and it is another user's."""
     if os.geteuid() or not folder.exists() or not (status := folder.stat()).st_uid:
         return None
-    return Owner(status.st_uid, status.st_gid, time.time_ns())
+    return status.st_uid, status.st_gid
 
 
 def open_for_writing(roots: Iterable[str]) -> list[str]:

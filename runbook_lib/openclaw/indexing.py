@@ -19,6 +19,10 @@ REBUILDS = {
 }
 
 
+def can_empty_index(install: Install) -> bool:
+    return install.dialect.has_index_reset
+
+
 def rebuild_index(install: Install, way: str, agent: str | None = None) -> str:
     """By default for every agent. Returns what it said; on 2026.7 only the index itself shows whether it worked."""
     outputs = [install.run("memory", *command, *(["--agent", agent] if agent else [])) for command in REBUILDS[way]]

@@ -1,5 +1,6 @@
 """Finds an install from the environment by OpenClaw's rules, without starting OpenClaw."""
 
+import json
 import os
 import pwd
 import re
@@ -11,11 +12,12 @@ from pathlib import Path
 from dotenv import dotenv_values
 
 from runbook_lib.errors import UsageError
-from runbook_lib.files import is_readable
+from runbook_lib.files import is_readable, sha256_of
 from runbook_lib.openclaw.agents import Agent, Surroundings, agents_of, expand_home, guess_config
 from runbook_lib.openclaw.config import READ_FAILED, Config, copies_of, objections, read_config
 from runbook_lib.openclaw.databases import rows
 from runbook_lib.openclaw.host import Host, Output, does_not_start, packaged_version
+from runbook_lib.openclaw.memory import hash_of, memory_files
 from runbook_lib.openclaw.releases import DIALECTS, VERSION, Dialect, dialect_of
 
 _PATH_VARIABLES = (
@@ -68,6 +70,11 @@ class Install:
     def config_files(self) -> list[Path]:
         """The config, what it includes, its earlier copies and the variables that it may use."""
         return [self.config.path, *self.config.includes, *copies_of(self.config.path), self.state / ".env"]
+
+    @property
+    def config_digest(self) -> str:
+        files = [self.config.path, *self.config.includes, self.state / ".env"]
+        return hash_of(json.dumps([sha256_of(path) if is_readable(path) else None for path in files]))
 
     @property
     def roots(self) -> list[Path]:
@@ -267,3 +274,26 @@ def _dotenv(path: Path) -> dict[str, str]:
         return {}
     with path.open(encoding="utf-8-sig", errors="replace") as stream:
         return {name: value for name, value in dotenv_values(stream=stream, interpolate=False).items() if value}
+
+
+def neighbours_of(install: Install) -> list[Install]:
+    found = []
+    for home in {install.home, Path(install.selector.get("HOME", install.home))}:
+        for state in (*(home / name for name in STATE_NAMES), *home.glob(f"{STATE_NAMES[0]}-*")):
+            if not os.path.isdir(state) or os.path.realpath(state) == os.path.realpath(install.state):
+                continue
+            environ = {"HOME": str(home), "OPENCLAW_STATE_DIR": str(state)}
+            if profile := state.name.partition("-")[2]:
+                environ["OPENCLAW_PROFILE"] = profile
+            other = locate(environ, version=install.dialect.release)
+            in_use = other.config.problem != "missing" or any(map(memory_files, other.workspaces))
+            if in_use and not _is_copy(other, install):
+                found.append(other)
+    return found
+
+
+def _is_copy(other: Install, install: Install) -> bool:
+    """A state folder that someone copied aside still names our workspaces, but does not use them."""
+    token = install.config.get("gateway.auth.token")
+    same_workspaces = set(other.workspaces) <= set(install.workspaces)
+    return isinstance(token, str) and other.config.get("gateway.auth.token") == token and same_workspaces

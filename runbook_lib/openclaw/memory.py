@@ -16,6 +16,12 @@ CANARY_PREFIX = "runbook-canary-"
 # A diagnosis holds the notes in memory, so it leaves out a file that is larger than this, and says so.
 MAX_NOTE_BYTES = 16 * 2**20
 
+# What OpenClaw puts into a workspace by itself when an agent takes a turn.
+SEEDED = (
+    *("AGENTS.md", "SOUL.md", "TOOLS.md", "IDENTITY.md", "USER.md", "HEARTBEAT.md", "BOOTSTRAP.md"),
+    *(".git", ".openclaw", "openclaw-workspace-state.json", f"{NOTES_FOLDER}/.dreams"),
+)
+
 _TEMPLATE_FOLDERS = ("docs/reference/templates", "src/agents/templates")
 _SET_ASIDE = re.compile(r"\.openclaw-repair$")
 _HIDDEN = re.compile(r"\.")  # such folders hold the working files of OpenClaw and of editors
@@ -25,6 +31,11 @@ _MEANT_AS_ROOT_FILE = re.compile(r"(memory|user|\d{4}-\d\d-\d\d)(\.(md|markdown|
 
 def is_canary(path: str | Path) -> bool:
     return os.path.basename(path).startswith(CANARY_PREFIX)
+
+
+def is_memory_file(name: str) -> bool:
+    """By its path from the workspace."""
+    return name in ROOT_FILES or (name.startswith(f"{NOTES_FOLDER}/") and name.endswith(".md"))
 
 
 def is_chat_copy(path: str | Path) -> bool:

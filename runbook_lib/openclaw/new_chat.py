@@ -4,10 +4,13 @@ import json
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import children
+from runbook_lib.openclaw.config import dig, put
 from runbook_lib.openclaw.gateway import gateway_runs, ready_port
 from runbook_lib.openclaw.host import Output
 from runbook_lib.openclaw.install import Install
@@ -34,7 +37,7 @@ def reset_chat(install: Install, key: str) -> Output:
     return install.run(
         *("gateway", "call", "sessions.reset", "--params", json.dumps({"key": key, "reason": "new"})),
         *("--json", "--timeout", _CALL_MILLISECONDS),
-        env={"OPENCLAW_GATEWAY_URL": ""} | ({"OPENCLAW_GATEWAY_PORT": str(port)} if port else {}),
+        env={"OPENCLAW_GATEWAY_PORT": str(port)} if port else {},
     )
 
 
@@ -58,16 +61,17 @@ def hook_notes(workspace: Path, key: str) -> list[Path]:
 
 
 @contextmanager
-def a_gateway(install: Install) -> Iterator[None]:
-    """The one that runs, or else one of our own for the moment: on loopback, without channels or scheduled jobs."""
+def a_gateway(install: Install) -> Iterator[Install]:
+    """The one that runs, or else an idle one of our own, on loopback. Yields the install as that gateway sees it."""
     if gateway_runs(install):
-        yield
+        yield install
         return
-    argv, environ = install.command("gateway", "run", "--bind", "loopback", "--tailscale", "off")
     with scratch_folder() as empty, open(Path(empty, "log"), "wb") as log:
+        install = _idle(install, empty / "openclaw.json")
+        argv, environ = install.command("gateway", "run", "--bind", "loopback", "--tailscale", "off")
         process = subprocess.Popen(
             ["/bin/sh", "-c", _TIED_TO_US, "sh", *argv],
-            env=environ | _IDLE,
+            env=environ,
             cwd=empty,
             stdin=subprocess.PIPE,
             stdout=log,
@@ -84,9 +88,22 @@ def a_gateway(install: Install) -> Iterator[None]:
                     "Start yours with `openclaw gateway run`, then resume.",
                     detail=last_lines(read_text(log.name) or ""),
                 )
-            yield
+            yield install
         finally:
             with suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=_STOP_SECONDS)
             process.kill()
             process.wait()
+            install.hand_over()
+
+
+def _idle(install: Install, path: Path) -> Install:
+    """With a copy of the config under which no hook, heartbeat, job or channel makes the agent take a turn."""
+    data = deepcopy(dict(install.config.data))
+    put(data, "hooks.internal.enabled", False)
+    put(data, "agents.defaults.heartbeat.every", "0m")
+    for entry in [*(dig(data, "agents.entries") or {}).values(), *(dig(data, "agents.list") or ())]:
+        entry.pop("heartbeat", None)
+    path.write_text(json.dumps(data))
+    environ = {**install.environ, **_IDLE, "OPENCLAW_CONFIG_PATH": str(path)}
+    return replace(install, config=replace(install.config, path=path, data=data), environ=environ)

@@ -13,7 +13,7 @@ class Dialect:
     workspace_follows_state: bool  # the default workspace moves with the state folder
     moves_legacy_state: bool  # any command renames ~/.clawdbot, unless the state folder is named
     chats_in_database: bool  # so no reset short of `full` removes them
-    keys_in_agent_database: bool  # stored API keys; otherwise they are in the shared database
+    records_provenance: bool  # it keeps track of which memory files it trusts
     indexes_user_file: bool  # USER.md is searchable
     has_index_reset: bool  # `memory reset` exists
     reset_follows_state_link: bool  # `full` empties a linked state folder instead of unlinking it
@@ -53,7 +53,7 @@ DIALECTS = (
         workspace_follows_state=True,
         moves_legacy_state=False,
         chats_in_database=True,
-        keys_in_agent_database=False,
+        records_provenance=True,
         indexes_user_file=True,
         has_index_reset=True,
         reset_follows_state_link=True,
@@ -80,7 +80,7 @@ DIALECTS = (
         workspace_follows_state=False,
         moves_legacy_state=True,
         chats_in_database=False,
-        keys_in_agent_database=True,
+        records_provenance=False,
         indexes_user_file=False,
         has_index_reset=False,
         reset_follows_state_link=False,

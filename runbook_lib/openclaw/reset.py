@@ -21,6 +21,7 @@ class Doomed(NamedTuple):
     role: str
     layer: Layer
     always_listed: bool  # a dry run that omits it has another install in mind
+    is_marker: bool = False
 
 
 def doomed_paths(install: Install, scope: str) -> list[Doomed]:
@@ -39,12 +40,27 @@ def doomed_paths(install: Install, scope: str) -> list[Doomed]:
     for agent in install.agents:
         doomed.append(Doomed(agent.workspace, agent.workspace_role, Layer.WORKSPACE, False))
         markers = [path for path in _markers(install, agent.workspace) if path.is_file()]
-        doomed += [Doomed(path, f"<marker of workspace {agent.number}>", Layer.STATE, False) for path in markers]
+        doomed += [Doomed(path, f"<marker of workspace {agent.number}>", Layer.STATE, False, True) for path in markers]
     return doomed
 
 
-def is_marker(role: str) -> bool:
-    return role.startswith("<marker")
+def emptied_behind_link(install: Install, link: Path) -> str | None:
+    """Of any other link, a reset removes only the link."""
+    return os.path.realpath(link) if link == install.state and install.dialect.reset_follows_state_link else None
+
+
+def retired_files(workspace: str) -> list[str]:
+    """2026.9 deletes these by their real paths, also behind a workspace that is a link."""
+    names = ("openclaw-workspace-state.json", ".openclaw/workspace-state.json")
+    return [f"{workspace}/{name}{suffix}" for name in names for suffix in ("", ".doctor-importing")]
+
+
+def needs_sound_database(install: Install) -> bool:
+    return install.dialect.every_command_writes
+
+
+def needs_valid_config(install: Install, scope: str) -> bool:
+    return scope != "config" or not install.dialect.resets_invalid_config
 
 
 def _markers(install: Install, workspace: Path) -> list[Path]:

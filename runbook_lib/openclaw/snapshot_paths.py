@@ -48,6 +48,11 @@ def _with_links(paths: list[Path]) -> list[str]:
     return list(dict.fromkeys(step for path in paths for step in route(path)))
 
 
+def writes_when_asked(install: Install) -> bool:
+    """Whether even a dry run may migrate the state folder."""
+    return install.dialect.every_command_writes
+
+
 def rewritable_paths(install: Install) -> list[Path]:
     """What OpenClaw may rewrite by itself, whatever it is asked."""
     state = real(install.state)

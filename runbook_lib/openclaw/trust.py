@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from runbook_lib.openclaw.config import dig
-from runbook_lib.openclaw.databases import json_of, rows, tables
+from runbook_lib.openclaw.databases import is_damaged, json_of, rows, tables
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import hash_of, read_text
+from runbook_lib.paths import owner_among
 
 _PLUGIN, _NAMESPACE = "core:memory-artifact-provenance", "workspace-files"
 _OURS = f"plugin_id = '{_PLUGIN}' AND namespace = '{_NAMESPACE}'"
@@ -41,10 +42,11 @@ class Provenance(NamedTuple):
         return self.stored.get("fileHash") != _present_hash(self.path)
 
 
-def provenance_of(install: Install) -> list[Provenance]:
-    """The records about this install's workspaces; none if the shared database cannot be read."""
+def provenance_of(install: Install, database: Path | None = None) -> list[Provenance]:
+    """The records about this install's workspaces; none if the shared database, or this copy of it, cannot be read."""
     workspaces = {_key_of(workspace): workspace for workspace in install.workspaces}
-    stored = map(json_of, rows(install.database, f"SELECT value_json FROM plugin_state_entries WHERE {_OURS}"))
+    query = f"SELECT value_json FROM plugin_state_entries WHERE {_OURS}"
+    stored = map(json_of, rows(database or install.database, query))
     return [
         Provenance(workspace / name, value)
         for value in stored
@@ -53,18 +55,21 @@ def provenance_of(install: Install) -> list[Provenance]:
     ]
 
 
-def untrusted_files(install: Install) -> list[Path]:
+def untrusted_files(install: Install) -> list[Path] | None:
+    """None if there may be some, in a database that is damaged."""
+    if install.dialect.records_provenance and is_damaged(install.database):
+        return None
     return [record.path for record in provenance_of(install) if not record.trusted and record.path.exists()]
 
 
 def keep_trusted(install: Install, paths: Iterable[str]) -> None:
-    """After our own change to these files, so that it does not count as an outside edit. Untrusted ones stay so."""
-    changed = set(map(os.path.realpath, paths))
-    everything = os.path.realpath(install.database) in changed  # another copy of it knows other hashes
+    """So that our own change at or below these paths does not count as an outside edit. Untrusted files stay so."""
+    changed = owner_among(map(os.path.realpath, paths))
+    everything = changed(os.path.realpath(install.database))  # another copy of it knows other hashes
     due = [
         record
         for record in provenance_of(install)
-        if record.trusted and (everything or os.path.realpath(record.path) in changed) and record.edited_outside
+        if record.trusted and (everything or changed(os.path.realpath(record.path))) and record.edited_outside
     ]
     # Only the hash, since a running gateway may have withdrawn its trust this very moment.
     _write(

@@ -39,6 +39,13 @@ def _weight(finding: FindingReceipt) -> Mark:
     return Mark("fault", "bad") if finding.certain else Mark("suspected", "warn")
 
 
+def steps(receipts: Receipts) -> Table:
+    rows = [
+        (str(number), sentence(step)) for number, step in enumerate(receipts.plan.steps if receipts.plan else (), 1)
+    ]
+    return Table(("Step", "What is done"), rows, empty="Nothing would be done.")
+
+
 def fate(target: TargetReceipt) -> str:
     if target.restored:
         return "kept"

@@ -73,6 +73,7 @@ def create(
     *,
     label: str,
     live: bool = False,
+    in_use: Iterable[str] = (),
     skip_unreadable: bool = False,
     boundary: Iterable[str | Path] = (),
     displaced: Mapping[str, str] = {},
@@ -81,6 +82,7 @@ def create(
     """Archive `roots` into `folder`. The archive gets its name only once it is on disk and has been read back.
 
     With `live`, files may change meanwhile, and a SQLite database in use is stored as one consistent file.
+    Without it, only files at or below `in_use` may change.
     `displaced` maps paths, innermost first, to where they may be renamed later: the restore script looks there.
     `progress` counts each byte twice: written, then read back.
     """
@@ -101,7 +103,7 @@ def create(
             partial = _private_file(scratch / "archive")
             with partial.open("r+b") as file:
                 stream = BlockWriter(file, pool)
-                packer = _Packer(stream, scratch, meter, live=live)
+                packer = _Packer(stream, scratch, meter, live=live, in_use=in_use)
                 packer.pack(tree.entries)
                 skipped = list(dict.fromkeys([*tree.obstacles, *packer.skipped]))
                 if not skip_unreadable and (unreadable := [o for o in skipped if o.why == "unreadable"]):
@@ -216,13 +218,14 @@ def _calls(rows: Iterable[Iterable[str]]) -> str:
 class _Packer:
     """From files to the tar stream, with the care that databases, hard links and changing files need."""
 
-    def __init__(self, stream: BlockWriter, scratch: Path, meter: Meter, *, live: bool) -> None:
+    def __init__(self, stream: BlockWriter, scratch: Path, meter: Meter, *, live: bool, in_use: Iterable[str]) -> None:
         self.skipped: list[Obstacle] = []
         self.sidecars: set[str] = set()  # of every database, whether or not they exist
         self._stream = stream
         self._copy = scratch / "copy"
         self._meter = meter
         self._live = live
+        self._in_use = owner_among(in_use)
         self._merged_sidecars: set[str] = set()
         self._successors: dict[str, str] = {}  # of the first names of hard-linked files that have gone
 
@@ -255,18 +258,18 @@ class _Packer:
         return row
 
     def _file(self, entry: Entry) -> Entry | None:
-        start = self._stream.position
+        start, may_change = self._stream.position, self._live or self._in_use(entry.path)
         try:
             if row := self._as_scanned(entry, entry.path, avoid_databases=self._live):
                 return row
-            if self._live:
+            if may_change:
                 self._stream.rewind(start)
                 return self._through_copy(entry.path)
         except _Unusable as problem:
             self._stream.rewind(start)
             if not problem.gone:
                 self.skipped.append(Obstacle(entry.path, "unreadable"))
-            if self._live or not problem.gone:
+            if may_change or not problem.gone:
                 return None
         raise SnapshotError("snapshot_changed", obstacles=[Obstacle(entry.path, "changed")])
 

@@ -20,7 +20,7 @@ _LOOKUP_WORDS = 8
 def plant(case: Case, memories: Sequence[AgentMemory]) -> None:
     """One for each agent that has a workspace. The record comes first, so that a crash leaves no stray note."""
     remove(case)
-    phrase = case.request.canary
+    phrase = case.read().request.canary
     canaries = [find_own(memory, phrase) or _invent(memory) for memory in memories if _has_room(memory)]
     case.write(canaries=tuple(canaries))
     for canary in canaries:
@@ -32,10 +32,7 @@ def plant(case: Case, memories: Sequence[AgentMemory]) -> None:
 
 
 def ready_for_checks(case: Case) -> None:
-    """A reset's first verification uses the canary that went through it. Any other plants its own."""
-    if all(canary.used for canary in case.read().canaries):
-        plant(case, case.execution.memory)
-    case.write(canaries=tuple(canary.model_copy(update={"used": True}) for canary in case.read().canaries))
+    plant(case, case.read().executed.memory)
 
 
 def planted_paths(canaries: Sequence[Canary]) -> tuple[str, ...]:
@@ -45,10 +42,8 @@ def planted_paths(canaries: Sequence[Canary]) -> tuple[str, ...]:
 
 def on_disk(record: Record) -> list[str]:
     """Our files. A folder that was made for a canary is ours only while nothing else is in it."""
-    # After a redo, the restore can bring back a note that the record has already let go of.
-    strays = filter(is_canary, record.execution.planted if record.execution and not record.canaries else ())
     results = (anchor(canary.result) for canary in record.canaries)
-    ours = {path for path in (*planted_paths(record.canaries), *strays, *results) if os.path.lexists(path)}
+    ours = {path for path in (*planted_paths(record.canaries), *results) if os.path.lexists(path)}
     return sorted(path for path in ours if is_canary(path) or _holds_only(Path(path), ours))
 
 

@@ -1,22 +1,22 @@
 """01: copy first, read the files, and only then ask OpenClaw."""
 
-import os
 from typing import NamedTuple
 
 from runbook_lib.diagnosis import diagnose
 from runbook_lib.diagnosis.reach import provider_findings
-from runbook_lib.gate.choice import choose, heeding
+from runbook_lib.gate.choice import Choice, choose, heeding
 from runbook_lib.gate.reasons import Finding
+from runbook_lib.gate.rules import Rule
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.case import Case
-from runbook_lib.incident.digest import config_digest
 from runbook_lib.incident.record import Diagnosis, SavedSnapshot
+from runbook_lib.incident.request import Request
 from runbook_lib.openclaw.gateway import gateway_runs
-from runbook_lib.openclaw.install import locate
+from runbook_lib.openclaw.install import Install, locate
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.snapshot_paths import rewritable_paths
 from runbook_lib.progress import progress_bar
-from runbook_lib.stages.traces import noting_migration
+from runbook_lib.stages.side_effects import recording_migration
 
 # With a fault here, OpenClaw cannot reach its embedding provider, or should not be let near the index.
 _BEFORE_THE_PROVIDER = (Layer.WORKSPACE, Layer.CONFIG, Layer.STATE)
@@ -32,53 +32,64 @@ class Opening(NamedTuple):
 
 
 def copy_first(case: Case) -> Opening:
-    if diagnosis := case.read().diagnosis:
-        return Opening(diagnosis.opening_snapshot)
-    return Opening(case.take_snapshot(rewritable_paths(case.install), "opening", live=True, skip_unreadable=True))
+    record = case.read()
+    if record.diagnosis:
+        return Opening(record.diagnosis.opening_snapshot)
+    paths = rewritable_paths(case.resolve(record))
+    return Opening(case.take_snapshot(record, paths, "opening", live=True, skip_unreadable=True))
 
 
 def name_the_layer(case: Case, opening: Opening) -> None:
     """An incident is diagnosed once: its later receipts rest on this one."""
-    if case.read().diagnosis:
+    record = case.read()
+    if record.diagnosis:
         return
-    request, openclaw = case.request, case.openclaw
-    version = openclaw.version()
-    install = locate(os.environ, request.profile, version)
-    digest = config_digest(install)
-
-    def findings_given(accepted: bool | None, complaint: str = "") -> list[Finding]:
-        return diagnose(
-            install,
-            agent=request.agent,
-            fact=request.fact,
-            wrong_fact=request.wrong_fact,
-            removed_on_purpose=request.removed_on_purpose,
-            config_accepted=accepted,
-            config_complaint=complaint,
-        ).findings
-
+    request, unasked = record.request, case.resolve(record)
+    version = unasked.version()
+    install = locate(unasked.host.environ, request.profile, version).on(unasked.host)
+    digest = install.config_digest
     # The files come first, because asking OpenClaw can change the evidence.
-    findings = findings_given(True)
-    openclaw = install.on(openclaw.host)
-    with progress_bar("Asking OpenClaw"), noting_migration(case):
-        accepted, complaint = openclaw.validate()
+    findings = findings_for(request, install)
+    with progress_bar("Asking OpenClaw"), recording_migration(case, install):
+        accepted, complaint = install.validate()
         if not accepted:
-            findings = findings_given(accepted, complaint)
+            findings = findings_for(request, install, accepted, complaint)
         elif not any(finding.severity == "fault" and finding.layer in _BEFORE_THE_PROVIDER for finding in findings):
-            findings += provider_findings(openclaw)
-    choice = choose(findings, symptom=request.symptom, layer=request.layer, action=request.action)
-    choice = heeding(choice, [name for name, value in request if value])
+            findings += provider_findings(install)
     diagnosis = Diagnosis(
         version=version,
         version_tested=version in TESTED,
         agents=len(install.agents),
         agent_ids=tuple(agent.id for agent in install.agents),
+        workspaces=tuple(str(agent.workspace) for agent in install.agents),
         gateway_running=gateway_runs(install),
         config_accepted=accepted,
         config_digest=digest,
         opening_snapshot=opening.snapshot,
         findings=tuple(findings),
         symptom=request.symptom,
-        **choice._asdict(),
+        **choice_for(request, findings)._asdict(),
     )
     case.write(diagnosis=diagnosis)
+    if case.assess().verdict.rule <= Rule.NOT_PERMITTED:  # it ends here
+        case.write(request=request.without_secrets())
+
+
+def findings_for(
+    request: Request, install: Install, accepted: bool | None = True, complaint: str = ""
+) -> list[Finding]:
+    """`accepted` and `complaint` are OpenClaw's verdict on the config."""
+    return diagnose(
+        install,
+        agent=request.agent,
+        fact=request.fact,
+        wrong_fact=request.wrong_fact,
+        removed_on_purpose=request.removed_on_purpose,
+        config_accepted=accepted,
+        config_complaint=complaint,
+    ).findings
+
+
+def choice_for(request: Request, findings: list[Finding]) -> Choice:
+    choice = choose(findings, symptom=request.symptom, layer=request.layer, action=request.action)
+    return heeding(choice, [name for name, value in request if value])

@@ -4,8 +4,9 @@ import re
 import subprocess
 
 from runbook_lib.gate.reasons import Reason, reason
-from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import take_inventory
+from runbook_lib.incident.record import Record
+from runbook_lib.openclaw.install import Install
 from runbook_lib.stages.canary import find_own
 
 CANARY_ABSENT = reason(
@@ -20,11 +21,11 @@ COMMAND_UNKNOWN = reason(
 )
 
 
-def unusable_checks(case: Case, *, is_reset: bool) -> list[Reason]:
-    record, found = case.read(), []
+def unusable_checks(record: Record, install: Install) -> list[Reason]:
+    is_reset, found = record.action.is_reset, []
     canary, command = record.request.canary, record.request.outcome_check
     # A repair may be what brings the phrase back.
-    if is_reset and canary and not any(find_own(memory, canary) for memory in take_inventory(case.install.agents)):
+    if is_reset and canary and not any(find_own(memory, canary) for memory in take_inventory(install.agents)):
         found.append(CANARY_ABSENT)
     if command:
         program = re.match(r"\s*([\w./-]+)(\s|$)", command)

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from runbook_lib.actions.onboarding import ONBOARDING
+from runbook_lib.actions.proposal import ONBOARDING
 from runbook_lib.gate.reasons import Reason
-from runbook_lib.incident.case import Case
-from runbook_lib.incident.record import AgentMemory, Canary
+from runbook_lib.incident.record import AgentMemory, Canary, Record
 from runbook_lib.openclaw.host import CommandTimeoutError, run_limited
+from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.turn import run_task, search
 from runbook_lib.stages import verification_notes as why
 
@@ -20,9 +20,9 @@ _SHELL_COULD_NOT_RUN = (126, 127)
 
 
 class Probes:
-    def __init__(self, case: Case) -> None:
-        self._record, self._plan = case.read(), case.plan
-        self.openclaw = case.openclaw
+    def __init__(self, record: Record, install: Install) -> None:
+        self._record, self._plan = record, record.planned
+        self.openclaw = install
         self.canaries = {one.agent: one for one in self._record.canaries}
 
     def validate(self) -> Result:

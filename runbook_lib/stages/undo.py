@@ -1,24 +1,30 @@
 """Puts an action's targets back from its snapshot. It needs no working OpenClaw, and can itself be undone."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from runbook_lib import snapshot
-from runbook_lib.actions import procedure_for
+from runbook_lib.actions import operations_of
+from runbook_lib.actions.operations import Edit, Job, beside, digest_of, replace_watched
+from runbook_lib.actions.resetting import OPEN_FOR_WRITING
+from runbook_lib.actions.versions import rebased
 from runbook_lib.errors import RunbookError, UsageError
-from runbook_lib.files import PARTIAL
+from runbook_lib.files import PARTIAL, bytes_in, discard_partial
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import starts_as
-from runbook_lib.incident.record import MemoryFile, Undo
+from runbook_lib.incident.record import MemoryFile, Record, Undo, with_sidecars
 from runbook_lib.incident.store import now
-from runbook_lib.paths import anchor, owners
+from runbook_lib.openclaw.host import open_for_writing
+from runbook_lib.openclaw.memory import is_canary, memory_files
+from runbook_lib.openclaw.trust import Provenance, keep_trusted, keep_untrusted, provenance_of
+from runbook_lib.paths import ancestors, anchor, owner_among, owners
 from runbook_lib.progress import progress_bar
-from runbook_lib.stages import canary, traces
-from runbook_lib.stages.execute import files_changing, tidy
-from runbook_lib.stages.writers import require_no_writers, service_stopped, sole_actor, tell_neighbours
+from runbook_lib.stages import canary, side_effects
+from runbook_lib.stages.exclusion import require_no_writers, service_stopped, sole_actor, tell_neighbours
+from runbook_lib.stages.execute import acted, files_changing, recover, tidy
 
 Direction = Literal["undo", "redo"]
 
@@ -29,15 +35,18 @@ class Reversal(NamedTuple):
     canary: Sequence[str] = ()  # our own files, which go unsaved
     put_back: Sequence[str] = ()
     take_away: Sequence[str] = ()  # after they have been snapshotted
-    leave: Sequence[str] = ()  # written since, among files that the action had kept
-    unmigration: traces.Unmigration | None = None  # its paths are among those above
+    leave: Sequence[str] = ()  # written since, where the action had changed nothing
+    notes: Mapping[str, bytes | None] = {}  # the new text of those among the above that the action had edited
+    scope: Sequence[str] = ()
+    unmigration: side_effects.Unmigration | None = None  # its paths are among those above
 
 
 def preview(case: Case, direction: Direction) -> Reversal:
-    ours = canary.on_disk(case.read())
-    if _only_tidying(case):
-        return Reversal(canary=ours)
-    found = _reversal(case, direction, _source(case, direction))
+    record = case.read()
+    if _only_tidying(record):
+        return Reversal(canary=canary.on_disk(record))
+    ours = canary.on_disk(record)
+    found = _reversal(Job(case, record, case.resolve(record)), direction, _source(case, record, direction))
     take_away, leave = ([path for path in paths if path not in ours] for paths in (found.take_away, found.leave))
     return found._replace(canary=ours, take_away=take_away, leave=leave)
 
@@ -45,98 +54,133 @@ def preview(case: Case, direction: Direction) -> Reversal:
 def revert(case: Case, direction: Direction) -> Reversal:
     """Do what `preview` shows."""
     # The record is read under the lock: a kernel whose command was killed goes on for a moment.
-    with sole_actor(case):
-        ours = canary.on_disk(case.read())
-        if _only_tidying(case):
-            tidy(case)
+    with sole_actor(case) as locked:
+        install, record = recover(case, locked), case.read()
+        ours = canary.on_disk(record)
+        if _only_tidying(record):
+            tidy(case, install)
             return Reversal(canary=ours)
-        source = _source(case, direction)
+        source = _source(case, record, direction)
         with progress_bar("Checking the snapshot") as progress:
             snapshot.verify(source.archive, progress=progress)
-        with service_stopped(case):
-            require_no_writers(case)
+        with service_stopped(case, install):
+            require_no_writers(install)
             canary.remove(case)
-            return _revert(case, direction, source)._replace(canary=ours)
+            return _revert(Job(case, case.read(), install), direction, source)._replace(canary=ours)
 
 
-def _only_tidying(case: Case) -> bool:
-    record = case.read()
+def _only_tidying(record: Record) -> bool:
     return not record.execution and record.has_loose_ends
 
 
-def _source(case: Case, direction: Direction) -> snapshot.Snapshot:
-    record = case.read()
+def _source(case: Case, record: Record, direction: Direction) -> snapshot.Snapshot:
     if not record.execution:
         raise UsageError("nothing_to_undo", "This incident has not changed the install.", "There is nothing to do.")
     if direction == "undo":
         if record.undone and not record.interrupted:
             redo = f"`runbook undo {case.id} --redo` takes that back."
             raise UsageError("already_undone", "This incident is undone already.", redo)
-        return case.snapshot
+        return case.open_snapshot(record.relies_on)
     if not record.undone:
         raise UsageError("nothing_to_redo", "There is no undo to take back.", "There is nothing to do.")
     # An undo that was interrupted has several entries, and the first saw the install as it was.
     entries = [entry for entry in reversed(record.undos) if entry.direction == "undo" or entry.finished_at]
     *_, first = takewhile(lambda entry: entry.direction == "undo", entries)
-    return case.index_of(first.before)
+    return case.open_snapshot(first.before)
 
 
-def _scope(case: Case, source: snapshot.Snapshot) -> list[str]:
-    """The targets; for a redo, also the seeds that the undo took from outside them."""
-    record = case.read()
-    from_undo = any(entry.before.archive == str(source.archive) for entry in record.undos)
-    seeds = [root for root in source.roots if from_undo and root in record.traces.written and not os.path.lexists(root)]
-    return [*case.plan.paths, *seeds]
+def _reversal(job: Job, direction: Direction, source: snapshot.Snapshot) -> Reversal:
+    record, plan, done = job.record, job.record.planned, acted(job)
+    changed = [target.path for operation in done for target in operation.targets()]
+    # The planned targets also have the folders that were made for these.
+    scope = with_sidecars([path for path in plan.paths if owners(changed, [path])])
+    if direction == "redo":
+        scope += [root for root in source.roots if root in record.side_effects.written and not os.path.lexists(root)]
+    is_kept = owner_among(plan.kept)
+    changes = snapshot.changes(source, [*plan.paths, *scope])
+    in_scope = owners([*changes.added, *changes.removed, *changes.modified], scope)
 
+    edits = [edit for operation in done if (edit := operation.edit(job))]
+    notes = _notes(edits, direction, source)
+    theirs = {path for path in (*changes.added, *changes.modified) if path not in in_scope}
+    theirs.update(path for path in changes.added if is_kept(path))
+    theirs.update(path for path in changes.modified if is_kept(path) and _is_newer_work(job, source, path))
+    theirs.update(owners(changes.added, _written_by_others(job)))
+    theirs.update(edit.path for edit in edits if edit.path in in_scope and os.path.exists(edit.path))
+    leave = theirs.difference(
+        notes,
+        side_effects.still_ours(record, owners(theirs, scope)),
+        [path for path in theirs if os.path.basename(path) == PARTIAL],
+    )
+    leave.update(set(changes.added).intersection(above for path in leave for above in ancestors(path)))
 
-def _reversal(case: Case, direction: Direction, source: snapshot.Snapshot) -> Reversal:
-    changes, kept = snapshot.changes(source, _scope(case, source)), case.plan.restore
-    if _changed_nothing(case):
-        return Reversal(leave=[*changes.added, *changes.modified])
-    edited = [p for p in owners(changes.modified, kept) if direction == "redo" or _is_newer_work(case, source, p)]
-    since = {path for path in (*owners(changes.added, kept), *edited) if not _is_half_restored(path)}
-    leave = since.difference(traces.still_ours(case, since))
-    settled = leave.union(case.execution.planted)
-    put_back = {*changes.removed, *changes.modified} - settled
-    take_away = {*changes.added, *changes.modified} - settled
-    earlier = traces.unmigration(case, leave=leave) if direction == "undo" else None
+    # A kept folder that a killed reset has left aside is moved back, not unpacked.
+    waiting = owners(changes.removed, [path for path, place in plan.displaced.items() if os.path.lexists(place)])
+    gone = [path for path in changes.removed if path in in_scope and path not in waiting and not is_canary(path)]
+    put_back = {*gone, *changes.modified, *waiting.values()} - leave
+    take_away = {*changes.added, *changes.modified} - leave
+    earlier = side_effects.unmigration(job, leave=leave) if done and direction == "undo" else None
     if earlier:
         put_back.difference_update(earlier.new)
         put_back.update(earlier.files, (folder for folder in earlier.folders if not os.path.isdir(folder)))
         take_away.update(p for p in (*earlier.files, *earlier.new) if os.path.lexists(p) and anchor(p) == p)
     if direction == "undo":
-        take_away.update(traces.seeds_outside_targets(case))
-    return Reversal(put_back=sorted(put_back), take_away=sorted(take_away), leave=sorted(leave), unmigration=earlier)
+        take_away.update(side_effects.seeds_outside_targets(record))
+    return Reversal((), sorted(put_back), sorted(take_away), sorted(leave), notes, scope, earlier)
 
 
-def _changed_nothing(case: Case) -> bool:
-    """The action was interrupted before its first change, so whatever differs is the user's own work."""
-    if case.execution.finished_at or any(entry.put_back or entry.taken_away for entry in case.read().undos):
-        return False
-    return not procedure_for(case).has_begun()
+def _notes(edits: list[Edit], direction: Direction, source: snapshot.Snapshot) -> dict[str, bytes | None]:
+    """Each edited note with the edit taken back, or made again. Lines that were written since stay."""
+    notes: dict[str, bytes | None] = {}
+    for path, before, after in (edit for edit in edits if os.path.isfile(edit.path)):
+        base, wanted = (after, before) if direction == "undo" else (before, after)
+        current = bytes_in(Path(path))
+        text = wanted if current == base else rebased(base, current, wanted)
+        if not text and path not in source.entries:
+            notes[path] = None
+        elif text != current:
+            notes[path] = text
+    return notes
 
 
-def _is_newer_work(case: Case, source: snapshot.Snapshot, path: str) -> bool:
-    """Whether a kept file that differs grew out of the original. If not, it may be a template seeded in its place."""
-    execution, was = case.execution, source.entries[path]
-    if execution.finished_at and not any(path in note.detail for note in execution.deviations):
+def _written_by_others(job: Job) -> list[str]:
+    """Wherever they lie, these are never taken away: new notes, and what was kept beside an original."""
+    plan = job.record.planned
+    notes = [os.path.realpath(path) for workspace in job.install.workspaces for path in memory_files(workspace)]
+    marks = tuple(beside(path, job.case.id) for path in plan.displaced)
+    folders = {os.path.dirname(path) for path in plan.displaced}
+    near = [entry.path for folder in folders if os.path.isdir(folder) for entry in os.scandir(folder)]
+    return [*notes, *(path for path in near if path.startswith(marks))]
+
+
+def _is_newer_work(job: Job, source: snapshot.Snapshot, path: str) -> bool:
+    """A kept file that was moved aside is the original, however it reads now.
+
+    One that was deleted may have been replaced by a template, unless it still begins as the original did.
+    """
+    execution, was = job.execution, source.entries[path]
+    if job.record.undos or execution.moved_aside or (execution.finished_at and not execution.deviations):
         return True
     original = MemoryFile(size=was.size, sha256=was.sha256)
     return was.kind == "file" and os.path.isfile(path) and starts_as(Path(path), original)
 
 
-def _is_half_restored(path: str) -> bool:
-    return os.path.basename(path) == PARTIAL
-
-
-def _revert(case: Case, direction: Direction, source: snapshot.Snapshot) -> Reversal:
-    roots = [*case.plan.paths, *traces.seeds_outside_targets(case)]
-    before = case.take_snapshot(roots, f"before-{direction}", live=False)
-    reversal = _reversal(case, direction, source)
-    saved = case.index_of(before)
+def _revert(job: Job, direction: Direction, source: snapshot.Snapshot) -> Reversal:
+    case, record, install = job.case, job.record, job.install
+    for target in record.planned.targets:
+        discard_partial(os.path.dirname(target.path))
+    roots = [*record.planned.paths, *side_effects.seeds_outside_targets(record)]
+    before = case.take_snapshot(record, roots, f"before-{direction}", live=False)
+    reversal, saved = _reversal(job, direction, source), case.open_snapshot(before)
     late = set(snapshot.changes(saved).modified)
     if unsaved := [path for path in reversal.take_away if path in late or path not in saved.entries]:
         raise files_changing(unsaved)
+    if in_use := open_for_writing([path for path in reversal.take_away if os.path.isfile(path)]):
+        raise case.error(OPEN_FOR_WRITING.but(next="Close it, then run the same command again.").listing(in_use))
+
+    # Written first, so that a crash cannot make us forget what had run, or which files OpenClaw distrusted.
+    earlier = record.undos[-1].distrusted if record.undos and record.interrupted else {}
+    distrusted = earlier | {str(one.path): one.stored for one in provenance_of(install) if not one.trusted}
     entry = Undo(
         direction=direction,
         started_at=now(),
@@ -144,39 +188,40 @@ def _revert(case: Case, direction: Direction, source: snapshot.Snapshot) -> Reve
         put_back=len(reversal.put_back),
         taken_away=len(reversal.take_away),
         left_alone=len(reversal.leave),
+        distrusted=distrusted,
     )
-    earlier = case.read().undos
-    case.write(undos=(*earlier, entry), verification=None)
-    if not _changed_nothing(case):
-        _apply(case, reversal, source)
+    numbers = tuple(map(operations_of(record.plan).index, acted(job)))
+    case.write(undos=(*record.undos, entry), execution=job.execution.but(acted=numbers), verification=None)
+
+    _apply(job, reversal, source, saved)
+    install = install.reread()
+    keep_untrusted(install, (Provenance(Path(path), stored) for path, stored in distrusted.items()))
+    keep_trusted(install, reversal.scope)
+    install.hand_over()
     if direction == "undo":
-        traces.restore_folder_times(case)
-    case.write(undos=(*earlier, entry.model_copy(update={"finished_at": now()})))
-    tell_neighbours(case)
+        side_effects.restore_folder_times(case.read())
+    case.write(undos=(*record.undos, entry.but(finished_at=now())))
+    tell_neighbours(record)
     return reversal
 
 
-def _apply(case: Case, reversal: Reversal, source: snapshot.Snapshot) -> None:
-    scope, earlier = _scope(case, source), reversal.unmigration
-    snapshot.remove(reversal.take_away)
-    coming = source.entries | ({path: earlier.opening.entries[path] for path in earlier.files} if earlier else {})
-    # First, so that a crash cannot make us forget them.
-    traces.note_written(case, (coming[path] for path in owners(reversal.put_back, case.plan.restore) if path in coming))
+def _apply(job: Job, reversal: Reversal, source: snapshot.Snapshot, saved: snapshot.Snapshot) -> None:
+    for path, text in reversal.notes.items():
+        replace_watched(Path(path), text, saved.entries[path].sha256, job.case.id)
+        if (was := source.entries.get(path)) and was.sha256 == digest_of(Path(path)):
+            os.utime(path, ns=(was.mtime_ns, was.mtime_ns))
+    snapshot.remove(path for path in reversal.take_away if path not in reversal.notes)
+    ours = [path for path in source.entries if is_canary(path)]
     with progress_bar("Putting back") as progress:
-        conflicts = snapshot.put_back(source, scope, exclude=_only_ours(case, source), progress=progress)
-    if stuck := sorted(set(conflicts) - set(reversal.leave)):
+        conflicts = snapshot.put_back(source, reversal.scope, exclude=[*ours, *reversal.notes], progress=progress)
+    # In a kept folder, people may go on writing.
+    stuck = [path for path in conflicts if path not in reversal.leave and not owners([path], job.record.planned.kept)]
+    if stuck:
         raise RunbookError(
             "undo_incomplete",
             "Some files could not be put back, because others stand in their place.",
             "Move those aside, then run the same command again.",
             detail="\n".join(stuck),
         )
-    if earlier:
-        earlier.apply()
-
-
-def _only_ours(case: Case, source: snapshot.Snapshot) -> list[str]:
-    """The canary's notes, and the folders made for them unless they have been used since."""
-    planted = case.execution.planted
-    used = {folder for path, folder in owners(source.entries, planted).items() if path not in planted}
-    return [path for path in planted if path not in used and not os.path.isdir(path)]
+    if reversal.unmigration:
+        reversal.unmigration.apply()

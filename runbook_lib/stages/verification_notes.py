@@ -3,11 +3,8 @@
 from runbook_lib.gate.reasons import Reason, reason
 from runbook_lib.incident.request import Request
 
-_CANARY_BEFORE = reason(
-    "canary_before", "A note with a random token is put in each agent's memory folder before the reset, and removed."
-)
 _CANARY_AFTER = reason(
-    "canary_after", "A note with a random token is put in each agent's memory folder after the repair, and removed."
+    "canary_after", "A note with a random token is put in each agent's memory folder after the action, and removed."
 )
 _OWN_CANARY = reason("own_canary", "Your own canary takes its place for every agent whose memory holds it.")
 _INDEX = reason(
@@ -77,7 +74,7 @@ OTHER_FAULTS = reason(
 )
 
 
-def disclosures(request: Request, *, is_reset: bool) -> tuple[Reason, ...]:
-    notes = [_CANARY_BEFORE if is_reset else _CANARY_AFTER, *([_OWN_CANARY] if request.canary else []), _INDEX]
+def disclosures(request: Request) -> tuple[Reason, ...]:
+    notes = [_CANARY_AFTER, *([_OWN_CANARY] if request.canary else []), _INDEX]
     notes.append(_OWN_CHECK.about(detail=request.outcome_check) if request.outcome_check else _TASK)
     return (*notes, _FACT) if request.fact or request.wrong_fact else tuple(notes)

@@ -17,14 +17,15 @@ from runbook_lib.incident.store import now
 from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.openclaw.index import Index, read_index
 from runbook_lib.openclaw.indexing import rebuild_index
+from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.search import may_settle_for_keywords
 from runbook_lib.progress import progress_bar
 from runbook_lib.stages import canary
 from runbook_lib.stages import verification_notes as why
 from runbook_lib.stages.aftermath import what_remains
+from runbook_lib.stages.exclusion import restart_service, sole_actor
 from runbook_lib.stages.probes import PASSED, Probes, Result
-from runbook_lib.stages.traces import noting_seeds
-from runbook_lib.stages.writers import restart_service, sole_actor
+from runbook_lib.stages.side_effects import recording_seeds
 
 _INSTALL = "<install>"
 
@@ -34,16 +35,16 @@ def checking(case: Case) -> Iterator["Checks"]:
     """Plant the canary, let the caller run the checks, then remove it whatever the result, and record."""
     case.require_past(Rule.NOT_EXECUTED)
     found = case.assess()
-    if found.state in VERIFIED or case.read().undone or not case.execution.finished_at:
+    if found.state in VERIFIED or case.read().undone or case.read().forgotten or not case.read().executed.finished_at:
         why_not = "There is nothing left to check." if found.state in VERIFIED else found.why
         raise GateClosed(found.state, f"Stopped at {found.state}: {why_not}", found.next)
-    with sole_actor(case):
-        restart_service(case)
+    with sole_actor(case) as install:
+        restart_service(case, install)
         case.write(verification=None)
         try:
             canary.ready_for_checks(case)
-            with noting_seeds(case), ThreadPoolExecutor(1) as background:
-                checks = Checks(case, background)
+            with recording_seeds(case, install), ThreadPoolExecutor(1) as background:
+                checks = Checks(case, install, background)
                 yield checks
         finally:
             canary.remove(case)
@@ -53,11 +54,11 @@ def checking(case: Case) -> Iterator["Checks"]:
 class Checks:
     """Each method is one check. Validation and searches run beside the others, since Node is slow to start."""
 
-    def __init__(self, case: Case, background: ThreadPoolExecutor) -> None:
+    def __init__(self, case: Case, install: Install, background: ThreadPoolExecutor) -> None:
         self._case, self._background = case, background
-        self._probes = Probes(case)
+        self._probes = Probes(case.read(), install)
         self._install = self._probes.openclaw
-        self._memories = case.execution.memory
+        self._memories = case.read().executed.memory
         self._through_gateway = gateway_runs(self._install)
         self._validation: Future[Result] | None = None
         self._found = False  # every canary, by the search that built its index
@@ -98,14 +99,14 @@ class Checks:
 
     def outcome_verified(self) -> None:
         with progress_bar("Bounded task"):
-            own = self._probes.own_check() if self._case.request.outcome_check else None
+            own = self._probes.own_check() if self._case.read().request.outcome_check else None
             task = partial(self._probes.task, local=not self._through_gateway, searches=self._background)
             # Last agent first, so that a turn and a search do not wait for the same workspace.
             self._for_each_agent("outcome_verified", lambda memory: own or task(memory), reverse=True)
 
     def conclude(self) -> Verification:
-        failures, remarks = what_remains(self._case)
-        remarks += [why.OWN_CHECK_DECIDED] if self._case.request.outcome_check else []
+        failures, remarks = what_remains(self._case, self._install.reread())
+        remarks += [why.OWN_CHECK_DECIDED] if self._case.read().request.outcome_check else []
         results = [*self._results, *(("outcome_verified", _INSTALL, ("failed", reason)) for reason in failures)]
         results += [("config_valid", _INSTALL, self._validation)] if self._validation else []
         checks = []

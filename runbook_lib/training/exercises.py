@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
-from runbook_lib.actions.reset.preview import REFUSED
-from runbook_lib.actions.reset.reach import overreach
+from runbook_lib.actions.reach import overreach
+from runbook_lib.actions.reset import REFUSED
 from runbook_lib.gate.choice import choose
 from runbook_lib.gate.rules import FLAGS, Evidence, judge
 from runbook_lib.gate.vocabulary import ACTIONS, Layer, permitted_actions
@@ -214,7 +214,7 @@ def _judge_line(line: str, install: Install) -> Answer:
         return Answer(True, REFUSED.text)
     if not read.removes:
         return Answer(False, "This line names no folder, and the good dry run above printed it too.")
-    path, role, layer, _ = doomed[read.removes[0]]
+    path, role, layer, *_ = doomed[read.removes[0]]
     if too_far := overreach(install, [Target(role=role, layer=layer, path=str(path), effect="delete")]):
         return Answer(True, f"{too_far[0].text} {too_far[0].next}")
     return Answer(False, f"That is this install's own {layer} folder. The good dry run above removed it too.")

@@ -38,19 +38,19 @@ class Desk:
         return case
 
     def blockers(self, **request):
-        return {blocker.code: blocker.detail for blocker in self.planned(**request).plan.blockers}
+        return {blocker.code: blocker.detail for blocker in self.planned(**request).read().planned.blockers}
 
     def approved(self, **request):
         case = self.planned(**request)
-        assert not case.plan.blockers
+        assert not case.read().planned.blockers
         backup.back_up(case)
         approve_in_sandbox(self.sandbox, case)
         return case
 
     def repaired(self, **request):
         execute.act(case := self.approved(**request))
-        assert case.execution.finished_at
-        assert not case.execution.deviations
+        assert case.read().executed.finished_at
+        assert not case.read().executed.deviations
         return case
 
 

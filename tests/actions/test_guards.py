@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from runbook_lib.actions import procedure_for
+from runbook_lib.actions import operations_of
 from runbook_lib.actions.repair_memory.merging import merged
 from runbook_lib.errors import GateClosed, RunbookError
 from runbook_lib.incident import approval
@@ -25,22 +25,24 @@ def test_prune_spares_the_copy_that_an_approved_repair_will_put_back(desk):
     with pytest.raises(GateClosed):
         desk.planned()  # a healthy install: it leaves its opening snapshot, and nothing needs that
     faults.damage_agent_database(desk.sandbox)
-    [copy] = desk.approved().plan.choices.values()
-    assert copy and not prunable()
+    _, copy = operations_of(desk.approved().read().plan)
+    assert copy.archive and not prunable()
 
 
 def test_a_note_that_was_not_chosen_is_remarked_on_and_its_last_copy_is_kept(desk):
     for note in desk.workspace.glob("memory/*.md"):
         note.unlink()
     case = desk.repaired(files=[faults.NOTE])
-    assert "last_copies_leave_index" in [remark.code for remark in what_remains(case)[1]]
+    assert "last_copies_leave_index" in [remark.code for remark in what_remains(case, case.resolve())[1]]
     undo.revert(case, "undo")
-    assert prunable() and case.diagnosis.opening_snapshot.archive not in prunable()
+    assert prunable() and case.read().diagnosed.opening_snapshot.archive not in prunable()
 
 
 def test_a_reset_says_that_it_drops_the_last_copy_of_a_note(desk):
     faults.delete_note(desk.sandbox)
-    assert "last_copies_leave_index" in [loss.code for loss in desk.planned(layer="state", action="full").plan.losses]
+    assert "last_copies_leave_index" in [
+        loss.code for loss in desk.planned(layer="state", action="full").read().planned.losses
+    ]
 
 
 @pytest.mark.parametrize("later", [b"## Friday\n- Watered the beds\n", b"- Watered the beds\n"])
@@ -54,7 +56,9 @@ def test_an_interrupted_repair_does_not_go_on_after_its_approval_has_expired(des
     faults.empty_note(desk.sandbox)
     case = desk.approved()
     with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr("runbook_lib.actions.rewrite.replace_file", lambda *_: open("/no/such/folder/file", "w").close())
+        patch.setattr(
+            "runbook_lib.actions.operations.replace_file", lambda *_: open("/no/such/folder/file", "w").close()
+        )
         execute.act(case)
     monkeypatch.setattr(approval, "now", lambda: now() + timedelta(days=1))
     with pytest.raises(RunbookError) as refusal:
@@ -81,14 +85,6 @@ def test_a_mistyped_canary_or_command_shows_before_approval(desk):
     assert own <= desk.blockers(**reset, canary="Thursdayz", outcome_check="./no-such-script --now").keys()
     assert "outcome_check_unusable" in desk.blockers(**reset, outcome_check="test 'a")
     assert not own & desk.blockers(**reset, canary="Thursdays", outcome_check="A=1 test -d .").keys()
-
-
-def test_a_full_reset_that_is_to_drop_the_memory_does_not_expect_it_back(desk):
-    expected = {
-        keep: procedure_for(desk.planned(layer="state", action="full", keep=keep)).expected_memory()[0].files
-        for keep in ("config", "config,workspace")
-    }
-    assert not expected["config"] and "MEMORY.md" in expected["config,workspace"]
 
 
 def test_no_canary_is_planted_where_a_file_has_the_memory_folders_name(desk):

@@ -37,7 +37,7 @@ def verified(sandbox, scenario):
 
 def faults_after_undo(case):
     undo.revert(case, "undo")
-    findings = diagnosis.diagnose(case.install, wrong_fact=case.request.wrong_fact).findings
+    findings = diagnosis.diagnose(case.resolve(), wrong_fact=case.read().request.wrong_fact).findings
     return [finding.code for finding in findings if finding.severity == "fault"]
 
 
@@ -51,7 +51,7 @@ def faults_after_undo(case):
 )
 def test_a_repair_is_verified_and_undo_brings_the_fault_back(make_sandbox, version, name, action, fault):
     with verified(make_sandbox(version), SCENARIOS[name]) as case:
-        assert case.diagnosis.action == action
+        assert case.read().diagnosed.action == action
         assert fault in faults_after_undo(case)
 
 
@@ -67,7 +67,7 @@ def test_a_chat_starts_afresh_without_a_gateway_and_leaves_no_copy_in_memory(mak
     memory = sandbox.workspaces["main"] / "MEMORY.md"
     with verified(sandbox, replace(SCENARIOS["drifted_chat"], surroundings=nullcontext)) as case:
         assert faults.NEW_FACT in memory.read_text()
-        assert not writers(case.install)
+        assert not writers(case.resolve())
         copy = snapshot.load(Path(case.read().archives[-1]))
         (path,) = copy.entries
         assert faults.WRONG_FACT.encode() in snapshot.read_file(copy, path)

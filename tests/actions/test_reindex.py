@@ -1,5 +1,6 @@
 import pytest
 
+from runbook_lib.actions import operations_of
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.training import faults
 
@@ -16,8 +17,8 @@ from runbook_lib.training import faults
 def test_only_the_affected_agent_gets_the_narrowest_command(open_desk, version, damage, way):
     desk = open_desk(version, agents=2)
     damage(desk.sandbox)
-    plan = desk.planned().plan
-    assert plan.choices == {"main": way}
+    plan = desk.planned().read().planned
+    assert [(one.agent, one.way) for one in operations_of(plan)] == [("main", way)]
     assert [(t.path, t.effect) for t in plan.targets] == [(str(desk.sandbox.agent_database("main")), "modify")]
 
 

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runbook_lib.actions import procedure_for
 from runbook_lib.actions.repair_config.settings import Setting, mending, parse_setting
 from runbook_lib.actions.repair_config.text import masked, with_value
 from runbook_lib.openclaw.releases import TESTED
@@ -14,6 +13,7 @@ from runbook_lib.openclaw.search import search_of
 from runbook_lib.stages import undo, verify
 from runbook_lib.training import faults
 from runbook_lib.training.drills import take_snapshot
+from tests.incidents import unmet
 
 
 @pytest.mark.parametrize("damage", [faults.cut_config_short, faults.delete_config, faults.swap_config])
@@ -24,12 +24,12 @@ def test_the_last_good_copy_comes_back_and_undo_returns_the_damage(each_desk, da
     damaged = config.exists() and config.read_bytes()
     case = each_desk.repaired()
     assert config.read_bytes() == whole
-    assert not procedure_for(case).unmet_effects()
-    assert each_desk.sandbox.gateway_token not in case.plan.diff
-    assert "drill-placeholder-key" not in case.plan.diff
+    assert not unmet(case)
+    assert each_desk.sandbox.gateway_token not in case.read().planned.diff
+    assert "drill-placeholder-key" not in case.read().planned.diff
     undo.revert(case, "undo")
     assert (config.exists() and config.read_bytes()) == damaged
-    assert procedure_for(case).unmet_effects()
+    assert unmet(case)
 
 
 def test_a_newer_copy_that_openclaw_refuses_is_passed_over(desk):
@@ -57,15 +57,15 @@ def test_a_misplaced_workspace_is_pointed_at_again(open_desk, version, agents):
     faults.misplace_workspace(desk.sandbox)
     case = desk.repaired()
     expected = list(desk.sandbox.workspaces.values())
-    assert [agent.workspace for agent in case.install.agents] == expected
-    assert [memory.workspace for memory in case.execution.memory] == list(map(str, expected))
+    assert [agent.workspace for agent in case.resolve().agents] == expected
+    assert [memory.workspace for memory in case.read().executed.memory] == list(map(str, expected))
 
 
 def test_a_provider_without_a_key_gives_way_to_keywords(each_desk):
     faults.remove_search_key(each_desk.sandbox)
     case = each_desk.repaired()
-    assert search_of(case.install, case.install.agents[0]).provider == "none"
-    assert [loss.code for loss in case.plan.losses] == ["search_by_keyword"]
+    assert search_of(case.resolve(), case.resolve().agents[0]).provider == "none"
+    assert [loss.code for loss in case.read().planned.losses] == ["search_by_keyword"]
 
 
 def test_a_key_is_set_in_the_included_file_that_defines_it_and_links_stay(desk):
@@ -78,7 +78,7 @@ def test_a_key_is_set_in_the_included_file_that_defines_it_and_links_stay(desk):
     case = desk.repaired(layer="config", settings=["gateway.auth.token=new-secret"])
     assert (config.read_bytes(), part.is_symlink()) == (root, True)
     assert real.read_text() == before.replace(desk.sandbox.gateway_token, "new-secret")
-    assert "new-secret" not in case.plan.model_dump_json()
+    assert "new-secret" not in case.read().planned.model_dump_json()
 
     take_snapshot(desk.sandbox)
     whole = real.read_text()
@@ -113,8 +113,8 @@ def test_with_no_good_copy_the_config_can_be_replaced_or_set_aside(each_desk):
 def test_onboarding_after_a_broken_config_gets_the_search_provider_from_its_copy(each_desk, asked):
     faults.cut_config_short(each_desk.sandbox)
     case = each_desk.planned(**asked)
-    (commands,) = (remark.detail for remark in case.plan.remarks if remark.code == "onboarding_needed")
-    assert commands.endswith(f"config set {case.install.dialect.search_key}.provider none")
+    (commands,) = (remark.detail for remark in case.read().planned.remarks if remark.code == "onboarding_needed")
+    assert commands.endswith(f"config set {case.resolve().dialect.search_key}.provider none")
 
 
 @pytest.mark.parametrize(

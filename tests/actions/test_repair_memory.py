@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from runbook_lib.actions import procedure_for
+from runbook_lib.actions import operations_of
 from runbook_lib.actions.repair_memory.merging import merged
 from runbook_lib.actions.repair_memory.sources import stitched
 from runbook_lib.errors import GateClosed
@@ -12,6 +12,7 @@ from runbook_lib.stages import execute, undo
 from runbook_lib.training import faults
 from runbook_lib.training.drills import take_snapshot
 from runbook_lib.training.sandbox import NOTES
+from tests.incidents import job_of, unmet
 
 MEMORY = NOTES["main"]["MEMORY.md"]
 
@@ -26,13 +27,13 @@ def test_the_index_gives_back_exact_bytes_and_later_lines_stay(each_desk):
     note = each_desk.workspace / "MEMORY.md"
     case = each_desk.repaired()
     assert note.read_text() == MEMORY + "- Buy twine.\n"
-    assert f"+- The {faults.MEMORY_FACT}." in case.plan.diff
-    assert [target.path for target in case.plan.targets] == [str(note)]
+    assert f"+- The {faults.MEMORY_FACT}." in case.read().planned.diff
+    assert [target.path for target in case.read().planned.targets] == [str(note)]
     assert "greenhouse" not in case.read_receipts().model_dump_json()
-    assert not differing_files(case.execution.memory[0])
+    assert not differing_files(case.read().executed.memory[0])
     undo.revert(case, "undo")
     assert note.read_text() == "- Buy twine.\n"
-    assert [note.code for note in procedure_for(case).unmet_effects()] == ["note_not_repaired"]
+    assert unmet(case) == ["note_not_repaired"]
 
 
 def test_a_commit_from_after_the_damage_does_not_win_over_a_whole_one(desk):
@@ -43,7 +44,7 @@ def test_a_commit_from_after_the_damage_does_not_win_over_a_whole_one(desk):
     note.write_text("")
     case = desk.repaired()
     assert note.read_text() == fuller
-    assert "--from git:" in next(note.detail for note in case.plan.remarks if note.code == "other_versions")
+    assert "--from git:" in next(note.detail for note in case.read().planned.remarks if note.code == "other_versions")
 
 
 def test_a_vanished_workspace_comes_back_with_its_persona_and_undo_removes_it(desk):
@@ -71,7 +72,7 @@ def test_only_the_chosen_file_is_restored_and_an_old_index_still_has_the_other(d
     faults.delete_note(desk.sandbox)
     case = desk.repaired(files=["MEMORY.md"])
     assert not (desk.workspace / faults.NOTE).exists()
-    assert [loss.code for loss in case.plan.losses] == ["last_copies_leave_index"]
+    assert [loss.code for loss in case.read().planned.losses] == ["last_copies_leave_index"]
     faults.lose_chunks(desk.sandbox)
     desk.repaired(layer="workspace", files=[faults.NOTE])
     assert (desk.workspace / faults.NOTE).read_text() == NOTES["main"][faults.NOTE]
@@ -126,12 +127,12 @@ def test_a_note_changed_after_approval_needs_a_new_approval(desk):
 def test_the_step_can_be_repeated_and_never_overwrites_other_text(desk):
     faults.empty_note(desk.sandbox)
     case, note = desk.repaired(), desk.workspace / "MEMORY.md"
-    (write,) = procedure_for(case).steps().values()
-    write()
-    assert (note.read_text(), case.execution.deviations) == (MEMORY, ())
+    (write,) = operations_of(case.read().plan)
+    assert not write.apply(job_of(case)).deviations
+    assert note.read_text() == MEMORY
     note.write_text("- New.\n")
-    write()
-    assert (note.read_text(), case.execution.deviations[0].code) == ("- New.\n", "changed_after_approval")
+    assert [why.code for why in write.apply(job_of(case)).deviations] == ["changed_after_approval"]
+    assert note.read_text() == "- New.\n"
 
 
 def test_without_evidence_the_operator_is_asked_for_the_file(desk):

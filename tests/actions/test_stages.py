@@ -10,8 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from runbook_lib import snapshot
-from runbook_lib.actions.base import Preview
-from runbook_lib.actions.rewrite import Rewrite
+from runbook_lib.actions.proposal import Proposal
 from runbook_lib.cli.snapshot import app
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.gate.vocabulary import ACTIONS, Action, Layer
@@ -24,16 +23,16 @@ from tests.incidents import at_approval, bare_install
 SECRET = b"TOKEN=a-new-secret\n"
 
 
-class RenewToken(Rewrite):
-    def preview(self):
-        self.propose(plan := Preview(), self.case.install.state / "token", SECRET, "<token>", Layer.CREDENTIALS)
-        return plan
+def propose(situation):
+    plan = Proposal()
+    plan.write(situation.install.state / "token", SECRET, "<token>", Layer.CREDENTIALS)
+    return plan
 
 
 @pytest.fixture(autouse=True)
 def token(monkeypatch):
     monkeypatch.setitem(ACTIONS, "renew_token", Action("renew_token", (Layer.CREDENTIALS,), True, "Renew the token"))
-    monkeypatch.setitem(sys.modules, "runbook_lib.actions.renew_token", SimpleNamespace(PROCEDURE=RenewToken))
+    monkeypatch.setitem(sys.modules, "runbook_lib.actions.renew_token", SimpleNamespace(propose=propose))
     (path := bare_install() / "token").write_bytes(b"old")
     return path
 
@@ -102,14 +101,14 @@ def test_staged_contents_stay_as_long_as_a_resume_or_a_redo_can_need_them():
     assert staged_after_pruning("--keep", "0") == [True, True, True]
     assert staged_after_pruning("--keep", "99", "--yes") == [False, True, True]
     assert staged_after_pruning("--keep", "0", "--yes") == [False, False, True]
-    assert acted(rejected).execution.finished_at
+    assert acted(rejected).read().executed.finished_at
 
 
 @pytest.mark.parametrize("replace", [Path.touch, lambda path: path.symlink_to("/not/mounted")])
 def test_what_has_replaced_a_folder_made_for_the_canary_is_not_ours(replace):
     case = waiting()
-    (folder := case.install.agents[0].workspace / "memory").rmdir()
-    canary.plant(case, take_inventory(case.install.agents))
+    (folder := case.resolve().agents[0].workspace / "memory").rmdir()
+    canary.plant(case, take_inventory(case.resolve().agents))
     shutil.rmtree(folder)
     replace(folder)
     canary.remove(case)

@@ -34,7 +34,7 @@ def reaches_approval(case):
 
 
 def approve_and_act(case):
-    approve(case, by="operator", confirm=case.diagnosis.action)
+    approve(case, by="operator", confirm=case.read().diagnosed.action)
     execute.act(case)
 
 
@@ -55,17 +55,17 @@ def take_through(world, cli):
     to_keep = [name for name in before if name.endswith("/MEMORY.md")] + list(world.situation.kept)
     kept = _contents(root, to_keep)
     case = open_case(world)
-    state = os.path.relpath(os.path.realpath(case.install.state), root)
+    state = os.path.relpath(os.path.realpath(case.resolve().state), root)
     faults, removed = [], {}
     if reaches_approval(case):
         approve_and_act(case)
         ending, removed = UNDONE, {name: seen for name, seen in cli.removed.items() if name in before}
-        saved = extractable(case.snapshot.archive)
+        saved = extractable(Path(case.read().relies_on.archive))
         faults += [
             f"not saved: {n}" for n, seen in cli.removed.items() if seen.mode[0] == "-" and seen.content not in saved
         ]
         faults += [f"not kept: {name}" for name in differences(kept, _contents(root, to_keep))]
-        faults += [f"{note.code}: {note.detail}" for note in case.execution.deviations]
+        faults += [f"{note.code}: {note.detail}" for note in case.read().executed.deviations]
         faults += [] if removed else ["nothing was removed"]
         faults += [f"not in the preview: {name}" for name in undo_beyond_its_preview(case, root)]
     else:
@@ -73,7 +73,7 @@ def take_through(world, cli):
 
     after = picture(root)
     changed, traces = differences(before, after), []
-    if case.install.dialect.every_command_writes and not (ending == UNDONE and world.situation.scope == "full"):
+    if case.resolve().dialect.every_command_writes and not (ending == UNDONE and world.situation.scope == "full"):
         # Asking 2026.7 anything writes its shared database, which only a full reset has among its targets.
         own = [state, *(f"{state}/{name}" for name in _DATABASE_FILES)]
         traces = [name for name in changed if name in own and name in after]

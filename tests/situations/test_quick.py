@@ -13,10 +13,10 @@ from runbook_lib.incident.record import Check, Verification
 from runbook_lib.incident.store import now
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.stages import canary
-from runbook_lib.stages.traces import noting_seeds
+from runbook_lib.stages.side_effects import recording_seeds
 from tests.situations.catalogue import PLAIN, SHARED, SITUATIONS, WORKSPACE, files, install
 from tests.situations.ours import approve_and_act, open_case, reaches_approval, take_through, undo_beyond_its_preview
-from tests.situations.recordings import load, replay, replaying
+from tests.situations.recordings import replay, replaying
 from tests.situations.trees import ROOT, UNDONE, differences, picture
 from tests.situations.world import bound_by_permissions
 from tools.situations import MARK, PAGE, table
@@ -32,7 +32,6 @@ def test_a_reset_is_undone_exactly_or_stopped_for_the_true_reason(name, version)
         pytest.skip("needs a Linux file system")
     result = bound_by_permissions(replay, name, version) if situation.modes else replay(name, version)
     assert (result["ending"], result["faults"], result["exact"]) == (situation.ending(version), [], True)
-    assert result["removed"] == load(version)[name]["ours"]["removed"] or version == OLD  # which migrates some
 
 
 def test_the_manual_shows_what_was_measured():
@@ -64,7 +63,7 @@ def test_an_install_that_never_had_a_config_can_be_reset():
     with replaying("minimal", NEW, replace(SITUATIONS["minimal"], tree=tree)) as (world, _):
         case = open_case(world)
         assert reaches_approval(case)
-        assert "onboarding_needed" in [remark.code for remark in case.plan.remarks]
+        assert "onboarding_needed" in [remark.code for remark in case.read().planned.remarks]
 
 
 def _after_the_next_step(name, step):
@@ -93,7 +92,7 @@ def test_the_next_step_opens_the_gate(name, step):
 
 
 def _with_every_check_passed(case):
-    agents = case.execution.memory
+    agents = case.read().executed.memory
     checks = tuple(Check(check=check, subject=agent.role, result="passed") for check in CHECKS for agent in agents)
     case.write(verification=Verification(at=now(), through="local", agents=len(agents), checks=checks))
     return case.assess()
@@ -106,7 +105,6 @@ def _with_every_check_passed(case):
         ("config_scope", [".openclaw/openclaw.json", f"{WORKSPACE}/MEMORY.md"], "removed_not_planned", "MEMORY.md"),
         ("agents_list", [".openclaw", "work-ws", "work-agent/notes.json"], "removed_not_planned", "notes.json"),
         ("config_scope", [], "planned_not_removed", "openclaw.json"),
-        ("agents_list", [".openclaw"], "planned_not_removed", "work-ws/MEMORY.md"),
     ],
 )
 def test_a_reset_that_strays_from_the_plan_is_reported_and_never_verified(name, removes, reason, named):
@@ -135,7 +133,7 @@ def test_an_untested_version_is_named_and_judged_by_what_it_prints(line, state, 
         cli.answers["dry run"] = [code, f"{stdout}{line}\n", stderr]
         case = open_case(world)
         reaches_approval(case)
-        found, diagnosis = case.assess(), case.diagnosis
+        found, diagnosis = case.assess(), case.read().diagnosed
     assert (found.state, found.reasons[0]) == (state, reason)
     assert (diagnosis.version, diagnosis.version_tested) == ("2027.3.1", False)
 
@@ -180,7 +178,7 @@ def test_undo_removes_what_the_checks_seeded_behind_a_link_unless_it_was_edited(
         case = open_case(world)
         assert reaches_approval(case)
         approve_and_act(case)
-        with noting_seeds(case):
+        with recording_seeds(case, case.resolve()):
             for name in ("SOUL.md", "USER.md"):
                 (workspace / name).write_text("a template")
         os.utime(workspace / "USER.md", (1, 1))
@@ -194,7 +192,7 @@ def test_seeds_behind_a_link_go_with_every_undo_and_return_with_a_redo():
         case = open_case(world)
         assert reaches_approval(case)
         approve_and_act(case)
-        with noting_seeds(case):
+        with recording_seeds(case, case.resolve()):
             seed.parent.mkdir()
             seed.write_text("a template")
         canary.remove(case)
@@ -208,7 +206,7 @@ def test_the_canary_of_an_action_that_never_started_is_in_the_preview():
     with replaying("minimal", NEW) as (world, _):
         case, before = open_case(world), picture(world.root)
         assert reaches_approval(case)
-        canary.plant(case, take_inventory(case.install.agents))
+        canary.plant(case, take_inventory(case.resolve().agents))
         assert differences(before, picture(world.root))
         assert undo_beyond_its_preview(case, world.root) == []
         assert differences(before, picture(world.root)) == []

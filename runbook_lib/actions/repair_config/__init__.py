@@ -1,5 +1,6 @@
 """Puts back a config that OpenClaw accepts, changes the wrong settings, or sets the config aside for onboarding."""
 
+import hashlib
 import heapq
 import os
 from collections.abc import Iterator
@@ -7,20 +8,15 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from runbook_lib.actions.base import Preview, blocked
-from runbook_lib.actions.last_copies import last_copies
-from runbook_lib.actions.onboarding import onboarding
+from runbook_lib.actions.operations import WriteConfig, digest_of
+from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies, onboarding
 from runbook_lib.actions.repair_config import notes
 from runbook_lib.actions.repair_config.settings import Files, applied, implied_by, mending, parse_setting
 from runbook_lib.actions.repair_config.text import masked
-from runbook_lib.actions.rewrite import Rewrite, diff_of
-from runbook_lib.actions.versions import Version, distinct
+from runbook_lib.actions.versions import Version, diff_of, distinct
 from runbook_lib.files import bytes_in, is_readable
-from runbook_lib.gate.reasons import Reason
 from runbook_lib.gate.vocabulary import Layer
-from runbook_lib.incident.inventory import take_inventory
-from runbook_lib.incident.record import AgentMemory
-from runbook_lib.openclaw.config import BOOKKEEPING, MAX_CONFIG_BYTES, copies_of, objections
+from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, copies_of, objections
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
 from runbook_lib.openclaw.search import search_of
@@ -34,15 +30,18 @@ _OUTDATED = ("config_gutted", "config_swapped", "config_set_aside")
 _MOST_TRIALS = 8  # each starts OpenClaw
 
 
-class RepairConfig(Rewrite):
-    def preview(self) -> Preview:
-        request = self.case.request
+class RepairConfig:
+    def __init__(self, situation: Situation) -> None:
+        self.situation, self.archives = situation, situation.archives
+
+    def preview(self) -> Proposal:
+        request = self.situation.request
         if request.set_aside:
             return blocked(notes.CONTRADICTION) if request.source or request.settings else self._set_aside()
         if request.source or request.settings:
             return self._as_told()
         if not (candidates := self._implied()):
-            credentials = self.case.diagnosis.layer is Layer.CREDENTIALS
+            credentials = self.situation.layer is Layer.CREDENTIALS
             return blocked(notes.CREDENTIALS if credentials else notes.WHAT_TO_CHANGE.about(detail=self._on_offer()))
         refusals = []
         for origin, files in islice(candidates, _MOST_TRIALS):
@@ -53,26 +52,9 @@ class RepairConfig(Rewrite):
             refusals.append(onboarding(self._install).detail)
         return blocked(notes.NO_GOOD_COPY.about("<config>", "\n".join(refusals)))
 
-    def expected_memory(self) -> tuple[AgentMemory, ...]:
-        return take_inventory((self._intended() or self.case.install).agents)
-
-    def unmet_effects(self) -> list[Reason]:
-        intended = self._intended()
-        if not intended:
-            return [notes.NOT_IN_FORCE] if self.untouched() else []
-        # OpenClaw stamps a config and adds defaults to it, so the bytes may differ by now.
-        settings = {key: value for key, value in intended.config.data.items() if key not in BOOKKEEPING}
-        return [notes.NOT_IN_FORCE] if self.untouched() or not _holds(self.case.install.config.data, settings) else []
-
-    def _intended(self) -> Install | None:
-        """None if the config is set aside."""
-        planned = self.planned()
-        files = {path: data for path, data in planned.items() if data is not None}
-        return install_with(self.case.install, files) if len(files) == len(planned) else None
-
     @cached_property
     def _install(self) -> Install:
-        return self.case.install
+        return self.situation.install
 
     @cached_property
     def _copies(self) -> list[tuple[Path, Version]]:
@@ -94,10 +76,10 @@ class RepairConfig(Rewrite):
 
     def _implied(self) -> Iterator[Candidate] | None:
         """What the evidence points to, narrowest first; None if it points to nothing."""
-        findings, config = self.case.diagnosis.findings, self._install.config
+        findings, config = self.situation.findings, self._install.config
         if any(finding.code in _UNUSABLE for finding in findings):
             return self._mended_or_earlier()
-        faults = self.faults_to_mend()
+        faults = self.situation.faults
         later = {Path(path).name for f in faults or findings if f.code in _OUTDATED for path in f.paths}
         if copies := [
             (version.label, {path: version.data}) for path, version in self._copies if version.label in later
@@ -111,15 +93,15 @@ class RepairConfig(Rewrite):
         config = self._install.config
         if not config.problem:
             earlier = self._copies[0][1].data if self._copies else None
-            if settings := mending(verdict_on(self.case.openclaw, {})[1], earlier):
+            if settings := mending(verdict_on(self.situation.install, {})[1], earlier):
                 yield _EDITED, applied({}, config.path, settings)
         different = distinct(version for _, version in self._copies)
         yield from ((version.label, {path: version.data}) for path, version in self._copies if version in different)
 
-    def _as_told(self) -> Preview:
+    def _as_told(self) -> Proposal:
         root, asked = self._install.config.path, self.archives.asked_for
-        settings = [setting for given in self.case.request.settings if (setting := parse_setting(given))]
-        if len(settings) < len(self.case.request.settings):
+        settings = [setting for given in self.situation.request.settings if (setting := parse_setting(given))]
+        if len(settings) < len(self.situation.request.settings):
             return blocked(notes.BAD_SETTING)
         files = next(({path: version.data} for path, version in self._copies if version.label == asked), {})
         if asked and not files:
@@ -139,17 +121,23 @@ class RepairConfig(Rewrite):
         """None if OpenClaw accepts the config with these files."""
         if install_with(self._install, files).config.problem:
             return "It, or a file that it includes, is absent or not JSON5."
-        if self.was_planned(_changed(files)):
+        if self._was_planned(_changed(files)):
             return None
-        accepted, complaint = verdict_on(self.case.openclaw, files)
+        accepted, complaint = verdict_on(self.situation.install, files)
         return None if accepted else complaint
 
-    def _replace(self, origin: str, files: Files) -> Preview:
+    def _was_planned(self, files: Files) -> bool:
+        earlier = {one.path: (one.before, one.after) for one in self.situation.earlier if isinstance(one, WriteConfig)}
+        return earlier == {
+            str(path): (digest_of(path), hashlib.sha256(data).hexdigest()) for path, data in files.items()
+        }
+
+    def _replace(self, origin: str, files: Files) -> Proposal:
         before, after = self._install, install_with(self._install, files)
-        plan, secrets = Preview(remarks=[notes.ACCEPTED.about(detail=origin)]), dict[str, int]()
+        plan, secrets = Proposal(remarks=[notes.ACCEPTED.about(detail=origin)]), dict[str, int]()
         for number, (path, data) in enumerate(_changed(files).items(), 1):
             role = "<config>" if path == before.config.path else f"<included config {number}>"
-            self.propose(plan, path, data, role, Layer.CONFIG)
+            plan.write(path, data, role, Layer.CONFIG)
             old, new = (masked(text.decode(errors="replace"), secrets) for text in (bytes_in(path), data))
             plan.diff += diff_of(path, origin, old, new)
         if origin != _EDITED:
@@ -164,17 +152,17 @@ class RepairConfig(Rewrite):
                 plan.survivors.append(notes.LEFT_BEHIND.about(agent.workspace_role, agent.workspace, amount=len(left)))
             if search_of(after, staying[agent.id]).provider == "none" != search_of(before, agent).provider:
                 plan.losses.append(notes.KEYWORDS_ONLY.about(agent.role))
-        plan.losses += last_copies(self.case, after)
+        plan.losses += last_copies(after, self.situation.request)
         return plan
 
-    def _set_aside(self) -> Preview:
+    def _set_aside(self) -> Proposal:
         path = self._install.config.path
-        plan = Preview(remarks=[onboarding(self._install)])
+        plan = Proposal(remarks=[onboarding(self._install)])
         if not os.path.exists(path):
             return blocked(notes.ALREADY_GONE.about(detail=onboarding(self._install).detail))
-        aside = path.with_name(f"{path.name}.set-aside-{self.case.id}")
-        self.propose(plan, aside, bytes_in(path), "<config, set aside>", Layer.CONFIG)
-        self.propose(plan, path, None, "<config>", Layer.CONFIG)
+        aside = path.with_name(f"{path.name}.set-aside-{self.situation.incident}")
+        plan.write(aside, bytes_in(path), "<config, set aside>", Layer.CONFIG)
+        plan.write(path, None, "<config>", Layer.CONFIG)
         plan.losses.append(notes.SETTINGS_GO.about("<config>"))
         return plan
 
@@ -187,10 +175,5 @@ def _is_small_file(path: Path) -> bool:
     return is_readable(path) and path.stat().st_size <= MAX_CONFIG_BYTES
 
 
-def _holds(actual: object, wanted: object) -> bool:
-    if isinstance(actual, dict) and isinstance(wanted, dict):
-        return all(_holds(actual.get(key), value) for key, value in wanted.items())
-    return actual == wanted
-
-
-PROCEDURE = RepairConfig
+def propose(situation: Situation) -> Proposal:
+    return RepairConfig(situation).preview()

@@ -57,11 +57,6 @@ KEYWORDS_ONLY = reason(
     "Search will match by keyword only, not by meaning.",
     "To keep the provider, give it a working key instead, for example with --set.",
 )
-NOT_IN_FORCE = reason(
-    "config_not_as_planned",
-    "The config does not hold the approved settings. OpenClaw may have put its own copy back.",
-    "`runbook check` shows how it stands. Open a new incident.",
-)
 SETTINGS_GO = reason("config_lost", "No setting is in force until you onboard. The old file stays, under another name.")
 ALREADY_GONE = reason(
     "no_config_to_set_aside", "There is no config to set aside.", "Make a new one with the commands listed."

@@ -5,34 +5,33 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from runbook_lib.actions.base import Preview, blocked
-from runbook_lib.actions.last_copies import last_copies
+from runbook_lib.actions.operations import Write
+from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies
 from runbook_lib.actions.repair_memory import notes
 from runbook_lib.actions.repair_memory.merging import merged, statements
 from runbook_lib.actions.repair_memory.selection import Wanted, name_in, once_there, stays_inside
 from runbook_lib.actions.repair_memory.sources import INDEX_TEXT, Indexes, committed, indexed
-from runbook_lib.actions.rewrite import Rewrite, diff_of
-from runbook_lib.actions.versions import Version, distinct
+from runbook_lib.actions.versions import Version, diff_of, distinct
 from runbook_lib.files import bytes_in, is_readable
 from runbook_lib.gate.phrase import Phrase
-from runbook_lib.gate.reasons import Reason
 from runbook_lib.gate.vocabulary import Layer
-from runbook_lib.incident.inventory import fingerprint
-from runbook_lib.incident.record import AgentMemory
 from runbook_lib.incident.request import Request
 from runbook_lib.openclaw.agents import Agent
-from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, memory_files, template_lines
+from runbook_lib.openclaw.memory import NOTES_FOLDER, memory_files, template_lines
 
 _WHOLE_WORKSPACE = ("workspace_vanished", "workspace_reseeded")
 _MAX_OWN_FILE = 16 * 2**20
 
 
-class RepairMemory(Rewrite):
-    def preview(self) -> Preview:
-        install, asked = self.case.install, self.archives.asked_for
+class RepairMemory:
+    def __init__(self, situation: Situation) -> None:
+        self.situation, self.archives = situation, situation.archives
+
+    def preview(self) -> Proposal:
+        install, asked = self.situation.install, self.archives.asked_for
         if install.config.problem:
             return blocked(notes.CONFIG_FIRST)
-        plan = Preview()
+        plan = Proposal()
         wanted = self._named(plan) if self._request.files else self._implied(plan)
         wanted = list({os.path.realpath(one.path): one for one in reversed(wanted)}.values())[::-1]
         if plan.blockers:
@@ -42,42 +41,29 @@ class RepairMemory(Rewrite):
         else:
             for one in wanted:
                 self._restore(plan, one)
-        if not plan.choices and not plan.blockers:
+        if not plan.operations and not plan.blockers:
             present = [name_in(a, str(path)) for a in self._agents for path in memory_files(a.workspace)]
-            whole = any(fault.code in _WHOLE_WORKSPACE for fault in self.faults_to_mend())
+            whole = any(fault.code in _WHOLE_WORKSPACE for fault in self.situation.faults)
             return blocked(notes.NOTHING_TO_RESTORE if whole else notes.WHICH_FILE.about(detail="\n".join(present)))
-        plan.losses += last_copies(self.case, but=plan.choices)
+        plan.losses += last_copies(
+            install, self._request, but=[one.path for one in plan.operations if isinstance(one, Write)]
+        )
         return plan
-
-    def expected_memory(self) -> tuple[AgentMemory, ...]:
-        planned = {path: fingerprint(data or b"") for path, data in self.planned().items()}
-        by_real_path = {os.path.realpath(path): file for path, file in planned.items()}
-        memories = []
-        for memory in super().expected_memory():
-            top = Path(memory.workspace)
-            files = {name: by_real_path.get(os.path.realpath(top / name), was) for name, was in memory.files.items()}
-            new = {str(path.relative_to(top)): file for path, file in planned.items() if path.is_relative_to(top)}
-            files |= {name: file for name, file in new.items() if name in ROOT_FILES or "/" in name}
-            memories.append(memory.model_copy(update={"files": files}))
-        return tuple(memories)
-
-    def unmet_effects(self) -> list[Reason]:
-        return [notes.NOT_REPAIRED.about(detail=path) for path in self.untouched()]
 
     @cached_property
     def _request(self) -> Request:
-        return self.case.request
+        return self.situation.request
 
     @cached_property
     def _agents(self) -> list[Agent]:
-        return [agent for agent in self.case.install.agents if self._request.agent in (None, agent.id)]
+        return [agent for agent in self.situation.install.agents if self._request.agent in (None, agent.id)]
 
     @cached_property
     def _indexes(self) -> dict[str, Indexes]:
-        return {agent.id: Indexes(self.case.install, agent, self.archives) for agent in self._agents}
+        return {agent.id: Indexes(self.situation.install, agent, self.archives) for agent in self._agents}
 
-    def _named(self, plan: Preview) -> list[Wanted]:
-        faults, wanted = self.faults_to_mend(), []
+    def _named(self, plan: Proposal) -> list[Wanted]:
+        faults, wanted = self.situation.faults, []
         for given in map(os.path.expanduser, self._request.files):
             fitting = [one for a in self._agents if stays_inside(one := Wanted(a, name_in(a, given)))]
             likely = (
@@ -94,9 +80,9 @@ class RepairMemory(Rewrite):
                 plan.blockers.append(notes.NOT_MEMORY.about(detail=given))
         return wanted
 
-    def _implied(self, plan: Preview) -> list[Wanted]:
-        faults, wanted = self.faults_to_mend(), []
-        empty = [finding for finding in self.case.diagnosis.findings if finding.code == "memory_file_empty"]
+    def _implied(self, plan: Proposal) -> list[Wanted]:
+        faults, wanted = self.situation.faults, []
+        empty = [finding for finding in self.situation.findings if finding.code == "memory_file_empty"]
         for agent in self._agents:
             for finding in (finding for finding in faults or empty if finding.agent == agent.id):
                 wanted += [Wanted(agent, name_in(agent, path)) for path in finding.paths]
@@ -116,7 +102,7 @@ class RepairMemory(Rewrite):
                 if held and not self._has_fact(bytes_in(one.path)):
                     yield one
 
-    def _take_own_file(self, plan: Preview, wanted: list[Wanted], own: Path) -> None:
+    def _take_own_file(self, plan: Proposal, wanted: list[Wanted], own: Path) -> None:
         if len(wanted) != 1:
             plan.blockers.append(notes.ONE_FILE.about(detail="\n".join(f"--file {one.name}" for one in wanted)))
             return
@@ -128,9 +114,9 @@ class RepairMemory(Rewrite):
         else:
             self._change(plan, wanted[0], data, str(own), set())
 
-    def _restore(self, plan: Preview, one: Wanted) -> None:
+    def _restore(self, plan: Proposal, one: Wanted) -> None:
         current, asked = bytes_in(one.path), self.archives.asked_for
-        template = template_lines(self.case.openclaw.host.program, one.name)
+        template = template_lines(self.situation.install.host.program, one.name)
         said = statements(current) | template
         versions = [v for v in self._versions(one, said) if statements(v.data) - said and not self._holds_wrong(v.data)]
         last_indexed = next((statements(v.data) for v in versions if v.label.startswith("index")), set())
@@ -165,9 +151,9 @@ class RepairMemory(Rewrite):
         last = next((copy for copy in copies if copy and statements(copy.data) - said), None)
         return [*committed(one.path), *self.archives.versions(one.path), *([last] if last else [])]
 
-    def _change(self, plan: Preview, one: Wanted, data: bytes, origin: str, template: set[str]) -> None:
-        current, role = bytes_in(one.path), f"<note {len(plan.choices) + 1}>"
-        self.propose(plan, one.path, data, role, Layer.WORKSPACE)
+    def _change(self, plan: Proposal, one: Wanted, data: bytes, origin: str, template: set[str]) -> None:
+        current, role = bytes_in(one.path), f"<note {len(plan.operations) + 1}>"
+        plan.write(one.path, data, role, Layer.WORKSPACE, origin=_origin(origin))
         plan.diff += diff_of(one.path, origin, current.decode(errors="replace"), data.decode(errors="replace"))
         if dropped := sorted(statements(current) - statements(data) - template):
             plan.losses.append(notes.LINES_GO.listing(dropped, role))
@@ -182,4 +168,9 @@ class RepairMemory(Rewrite):
         return bool((wrong := self._request.wrong_fact) and Phrase(wrong).is_in(text))
 
 
-PROCEDURE = RepairMemory
+def propose(situation: Situation) -> Proposal:
+    return RepairMemory(situation).preview()
+
+
+def _origin(label: str) -> str:
+    return next((word for word in ("git", "snapshot", "index") if label.startswith(word)), "operator")

@@ -58,4 +58,3 @@ ONLY_NOTES = reason(
     "Only Markdown that git, a snapshot or the index holds comes back. OpenClaw seeds its own files again.",
     "For other files, unpack a snapshot with `runbook snapshot restore`.",
 )
-NOT_REPAIRED = reason("note_not_repaired", "This note is as it was before the repair.", "Open a new incident.")

@@ -1,7 +1,7 @@
-"""What the runbook changes beside the action. It is noted so that undo can tell it from the user's work.
+"""What the runbook changes beside the action. It is recorded so that undo can tell it from the user's work.
 
 Before the action's snapshot, 2026.7 migrates its state folder when it is merely asked; the opening snapshot has the
-earlier files. After it, our checks make OpenClaw seed templates into a workspace, and an undo puts files back.
+earlier files. After it, our checks make OpenClaw seed templates into a workspace.
 """
 
 import contextlib
@@ -13,34 +13,36 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib import snapshot
+from runbook_lib.actions.operations import Job
 from runbook_lib.files import children
 from runbook_lib.incident.case import Case
-from runbook_lib.incident.record import Change, Stamp
+from runbook_lib.incident.record import Change, Record, Stamp
 from runbook_lib.openclaw.gateway import writers
 from runbook_lib.openclaw.install import Install
-from runbook_lib.openclaw.snapshot_paths import rewritable_paths
+from runbook_lib.openclaw.memory import SEEDED
+from runbook_lib.openclaw.snapshot_paths import rewritable_paths, writes_when_asked
 from runbook_lib.paths import owners
 from runbook_lib.snapshot.database import SIDECARS
 
 
 @contextlib.contextmanager
-def noting_migration(case: Case) -> Iterator[None]:
+def recording_migration(case: Case, install: Install) -> Iterator[None]:
     """Around a question to OpenClaw."""
-    install, known = case.install, case.read().traces.migration
-    if not install.dialect.every_command_writes:
+    if not writes_when_asked(install):
         yield
         return
+    known = case.read().side_effects.migration
     before = None if writers(install) else _stamps(_rewritable(install))
     if before is None or not _as_we_left_it(known, _on_disk):
-        _note(case, used_meanwhile=True)
+        _remember(case, used_meanwhile=True)
     yield
     if before is None or writers(install):
-        _note(case, used_meanwhile=True)
+        _remember(case, used_meanwhile=True)
         return
     after = _stamps({*before, *_rewritable(install)})
     first = before | {path: change.before for path, change in known.items()}
     changes = {path: Change(first.get(path), after.get(path)) for path in _migrated(install, before, after)}
-    _note(case, migration=known | changes)
+    _remember(case, migration=known | changes)
 
 
 def _rewritable(install: Install) -> set[str]:
@@ -80,25 +82,25 @@ class Unmigration(NamedTuple):
             os.utime(path, ns=(stamp.mtime_ns, stamp.mtime_ns))
 
 
-def unmigration(case: Case, *, leave: Iterable[str]) -> Unmigration | None:
+def unmigration(job: Job, *, leave: Iterable[str]) -> Unmigration | None:
     """All of the migration, if it lies among the targets and nobody has built on it. Otherwise what it removed."""
-    traces = case.read().traces
-    earlier = {path: traces.migration[path].before for path in owners(traces.migration, case.plan.paths)}
+    effects = job.record.side_effects
+    earlier = {path: effects.migration[path].before for path in owners(effects.migration, job.record.planned.paths)}
     if not earlier:
         return None
     try:
-        opening = snapshot.verify(Path(case.diagnosis.opening_snapshot.archive))
+        opening = snapshot.verify(Path(job.record.diagnosed.opening_snapshot.archive))
     except snapshot.SnapshotError:
         return None  # the migrated database still has what the files held
-    saved, staying = case.snapshot.entries, set(leave)
+    saved, staying = job.snapshot.entries, set(leave)
     usable = {
         path: was
         for path, was in earlier.items()
         if path not in staying and (not was or was.is_folder or _in(opening.entries, path) == was)
     }
-    whole = len(usable) == len(traces.migration) and _as_we_left_it(traces.migration, lambda path: _in(saved, path))
-    if traces.used_meanwhile or not whole:
-        gone = {path for path in usable if not traces.migration[path].after and path not in saved}
+    whole = len(usable) == len(effects.migration) and _as_we_left_it(effects.migration, lambda path: _in(saved, path))
+    if effects.used_meanwhile or not whole:
+        gone = {path for path in usable if not effects.migration[path].after and path not in saved}
         # An older WAL would be replayed into the newer database.
         usable = {path: was for path, was in usable.items() if was and path in gone and not path.endswith(SIDECARS)}
     return Unmigration(
@@ -110,60 +112,56 @@ def unmigration(case: Case, *, leave: Iterable[str]) -> Unmigration | None:
 
 
 @contextlib.contextmanager
-def noting_seeds(case: Case) -> Iterator[None]:
-    """Around our checks: in the kept layers, and in a workspace of which a full reset removed only the link."""
-    install, plan = case.install, case.plan
-    workspaces = set(map(os.path.realpath, install.workspaces)) if case.diagnosis.action == "full" else set()
-    roots = [*plan.restore, *workspaces.difference(owners(workspaces, plan.paths))]
-    if not roots or writers(install):
+def recording_seeds(case: Case, install: Install) -> Iterator[None]:
+    """Around our checks, after a reset. Only OpenClaw's own names count: people may be writing meanwhile."""
+    record = case.read()
+    if not record.action.is_reset or writers(install):
         yield
         return
-    before = snapshot.scan(roots).entries
+    places = [os.path.join(os.path.realpath(workspace), name) for workspace in install.workspaces for name in SEEDED]
+    unseeded = [place for place in places if not os.path.lexists(place)]
+    folders = _stamps(map(os.path.dirname, unseeded))
     try:
         yield
     finally:
-        after = snapshot.scan(roots).entries
-        new = after.keys() - before.keys()
-        files = [path for path, was in before.items() if was.kind != "dir" and path in after]
-        rewritten = owners([path for path in files if after[path].mtime_ns != before[path].mtime_ns], plan.restore)
-        note_written(case, [after[path] for path in (*new, *rewritten)])
-        around = before.keys() & map(os.path.dirname, new.difference(owners(new, plan.paths)))
-        times = {folder: (before[folder].mtime_ns, _listing(folder, without=new)) for folder in around}
-        _note(case, folder_times=times | case.read().traces.folder_times)
+        seeds = snapshot.scan(unseeded).entries
+        outside = seeds.keys() - owners(seeds, record.planned.paths).keys()
+        around = folders.keys() & map(os.path.dirname, outside)
+        times = {folder: (folders[folder].mtime_ns, _listing(folder, without=seeds)) for folder in around}
+        effects, written = record.side_effects, {path: entry.mtime_ns for path, entry in seeds.items()}
+        _remember(case, written=effects.written | written, folder_times=times | effects.folder_times)
 
 
-def note_written(case: Case, entries: Iterable[snapshot.Entry]) -> None:
-    _note(case, written=case.read().traces.written | {entry.path: entry.mtime_ns for entry in entries})
-
-
-def still_ours(case: Case, paths: Iterable[str]) -> list[str]:
-    """Those that we wrote, and that nobody has written since."""
-    written = case.read().traces.written
+def still_ours(record: Record, paths: Iterable[str]) -> list[str]:
+    """Those that our checks brought about, and that nobody has written since."""
+    written = record.side_effects.written
     stamps = _stamps(path for path in paths if path in written)
     return [path for path, stamp in stamps.items() if stamp.is_folder or stamp.mtime_ns == written[path]]
 
 
-def seeds_outside_targets(case: Case) -> list[str]:
-    written = case.read().traces.written
-    return still_ours(case, sorted(written.keys() - owners(written, case.plan.paths).keys()))
+def seeds_outside_targets(record: Record) -> list[str]:
+    written = record.side_effects.written
+    return still_ours(record, sorted(written.keys() - owners(written, record.planned.paths).keys()))
 
 
-def note_folder_times(case: Case) -> None:
+def record_folder_times(case: Case) -> None:
     """Just before the action. No snapshot has the folders that hold the targets."""
-    folders = _stamps(os.path.dirname(target.path) for target in case.plan.targets)
-    _note(case, folder_times={path: (stamp.mtime_ns, _listing(path)) for path, stamp in folders.items()})
+    record = case.read()
+    folders = _stamps(os.path.dirname(target.path) for target in record.planned.targets)
+    times = {path: (stamp.mtime_ns, _listing(path)) for path, stamp in folders.items()}
+    _remember(case, folder_times=times | record.side_effects.folder_times if record.execution else times)
 
 
-def restore_folder_times(case: Case) -> None:
-    for folder, (mtime_ns, listing) in case.read().traces.folder_times.items():
+def restore_folder_times(record: Record) -> None:
+    for folder, (mtime_ns, listing) in record.side_effects.folder_times.items():
         if _listing(folder) == listing:
             with contextlib.suppress(OSError):  # another user's folder
                 os.utime(folder, ns=(mtime_ns, mtime_ns))
 
 
-def _note(case: Case, **changes: object) -> None:
+def _remember(case: Case, **changes: object) -> None:
     with case.lock:
-        case.write(traces=case.read().traces.model_copy(update=changes))
+        case.write(side_effects=case.read().side_effects.but(**changes))
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, Stamp]:

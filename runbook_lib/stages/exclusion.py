@@ -15,8 +15,8 @@ from runbook_lib.incident.case import Case
 from runbook_lib.incident.receipts import GatewayOutlook
 from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store, readable_records
-from runbook_lib.openclaw import gateway
-from runbook_lib.openclaw.gateway import active_service, start_service, stop_service
+from runbook_lib.openclaw.gateway import active_service, start_service, stop_service, writers
+from runbook_lib.openclaw.install import Install
 from runbook_lib.waiting import wait_until
 
 # After a kill, the dying kernel or an OpenClaw command that it started holds the lock a little longer.
@@ -29,16 +29,86 @@ IN_THE_WAY = reason(
 )
 
 
-def gateway_outlook(case: Case) -> tuple[GatewayOutlook, list[Reason]]:
-    present = gateway.writers(case.install)
-    if not case.action.stops_gateway:
+def gateway_outlook(record: Record, install: Install) -> tuple[GatewayOutlook, list[Reason]]:
+    present = writers(install)
+    if not record.action.stops_gateway:
         return "left_running" if present else "not_running", []
-    stopped_by_us = case.read().service_stopped
     # A crash may have come before the stop, or a reboot after it, so whoever runs now may still be the service.
-    service = None if stopped_by_us and not present else active_service(case.openclaw, present)
+    service = None if record.service_stopped and not present else active_service(install, present)
     if strangers := [str(writer.pid) for writer in present if writer.pid not in (service or ())]:
         return "in_the_way", [IN_THE_WAY.about(detail="Process " + ", ".join(strangers))]
-    return "stopped_and_restarted" if stopped_by_us or service is not None else "not_running", []
+    return "stopped_and_restarted" if record.service_stopped or service is not None else "not_running", []
+
+
+def require_no_writers(install: Install) -> None:
+    if present := writers(install):
+        pids = ", ".join(str(writer.pid) for writer in present)
+        raise RunbookError(IN_THE_WAY.code, IN_THE_WAY.text, "Stop it, then try again.", detail=f"Process {pids}")
+
+
+@contextlib.contextmanager
+def service_stopped(case: Case, install: Install) -> Iterator[None]:
+    """Stop a managed gateway, and start it again whatever happens. The record remembers that across a crash."""
+    try:
+        _stop_service(case, install)
+        yield
+    finally:
+        restart_service(case, install)
+
+
+def _stop_service(case: Case, install: Install) -> None:
+    present, service = writers(install), None
+    with contextlib.suppress(RunbookError):  # undo has to work without OpenClaw; writers are checked later
+        service = active_service(install, present)
+    if service is None or any(writer.pid not in service for writer in present):
+        return
+    case.write(service_stopped=True)
+    if (refusal := stop_service(install)) and writers(install):
+        raise RunbookError(
+            "service_not_stopped",
+            "OpenClaw could not stop its gateway service.",
+            "Stop it with systemctl or launchctl, run the same command again, then start it.",
+            detail=refusal,
+        )
+
+
+def restart_service(case: Case, install: Install) -> None:
+    with contextlib.suppress(RunbookError):  # the record keeps the debt, and verification reports it
+        # The gateway must not inherit our lock.
+        if case.read().service_stopped and start_service(install.reread().on(replace(install.host, locks=()))):
+            case.write(service_stopped=False)
+
+
+@contextlib.contextmanager
+def sole_actor(case: Case) -> Iterator[Install]:
+    """One incident at a time. The lock is on the folder above the state folder, which no reset removes.
+
+    Yields the install as it stands once the lock is ours, on a host whose commands keep the lock if they outlive us.
+    """
+    state = Path(case.read().state_folder)
+    descriptor = os.open(next(folder for folder in state.parents if folder.is_dir()), os.O_RDONLY)
+    try:
+        if not wait_until(lambda: _locks(descriptor), _LOCK_WAIT_SECONDS):
+            message = "Another incident is acting on this install."
+            raise RunbookError("install_busy", message, "Let it finish, then try again.")
+        record = case.read()
+        if unfinished := _unfinished_neighbour(record):
+            raise RunbookError(
+                "install_busy",
+                f"Incident {unfinished} stopped in the middle of changing this install.",
+                f"That comes first. {Store(unfinished).assess().next}",
+            )
+        install = case.resolve(record)
+        yield install.on(replace(install.host, locks=(descriptor,)))
+    finally:
+        os.close(descriptor)
+
+
+def _locks(descriptor: int) -> bool:
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def overtaken(record: Record, others: list[Record]) -> list[Reason]:
@@ -50,89 +120,21 @@ def overtaken(record: Record, others: list[Record]) -> list[Reason]:
     ]
 
 
-def tell_neighbours(case: Case) -> None:
+def tell_neighbours(record: Record) -> None:
     """After an action or its undo, so that a plan that waits for approval shows what its execution would find."""
     records = readable_records()
-    for waiting in _neighbours(case.read(), records):
-        if waiting.execution or waiting.rejected:
+    for neighbour in _neighbours(record, records):
+        if neighbour.execution or neighbour.closed:
             continue
-        with contextlib.suppress(RunbookError, OSError), (store := Store(waiting.incident)).lock:
-            record = store.read()
-            if (plan := record.plan) and not record.execution:
-                blockers = (*overtaken(record, records), *(one for one in plan.blockers if one.code != OVERTAKEN.code))
+        with contextlib.suppress(RunbookError, OSError), (store := Store(neighbour.incident)).lock:
+            waiting = store.read()
+            if (plan := waiting.plan) and not waiting.execution:
+                blockers = (*overtaken(waiting, records), *(one for one in plan.blockers if one.code != OVERTAKEN.code))
                 if blockers != plan.blockers:
-                    store.write(plan=plan.model_copy(update={"blockers": blockers}))
+                    store.write(plan=plan.but(blockers=blockers))
 
 
-def require_no_writers(case: Case) -> None:
-    if present := gateway.writers(case.install):
-        pids = ", ".join(str(writer.pid) for writer in present)
-        raise RunbookError(IN_THE_WAY.code, IN_THE_WAY.text, "Stop it, then try again.", detail=f"Process {pids}")
-
-
-@contextlib.contextmanager
-def service_stopped(case: Case) -> Iterator[None]:
-    """Stop a managed gateway, and start it again whatever happens. The record remembers that across a crash."""
-    try:
-        _stop_service(case)
-        yield
-    finally:
-        restart_service(case)
-
-
-def _stop_service(case: Case) -> None:
-    present, service = gateway.writers(case.install), None
-    with contextlib.suppress(RunbookError):  # undo has to work without OpenClaw; writers are checked later
-        service = active_service(case.openclaw, present)
-    if service is None or any(writer.pid not in service for writer in present):
-        return
-    case.write(service_stopped=True)
-    if (refusal := stop_service(case.openclaw)) and gateway.writers(case.install):
-        raise RunbookError(
-            "service_not_stopped",
-            "OpenClaw could not stop its gateway service.",
-            "Stop it with systemctl or launchctl, run the same command again, then start it.",
-            detail=refusal,
-        )
-
-
-def restart_service(case: Case) -> None:
-    with contextlib.suppress(RunbookError):  # the record keeps the debt, and verification reports it
-        if case.read().service_stopped and start_service(case.openclaw.on(replace(case.openclaw.host, locks=()))):
-            case.write(service_stopped=False)
-
-
-@contextlib.contextmanager
-def sole_actor(case: Case) -> Iterator[None]:
-    """One incident at a time. The lock is on the folder above the state folder, which no reset removes."""
-    state = Path(case.read().state_folder)
-    descriptor = os.open(next(folder for folder in state.parents if folder.is_dir()), os.O_RDONLY)
-    try:
-        if not wait_until(lambda: _locks(descriptor), _LOCK_WAIT_SECONDS):
-            message = "Another incident is acting on this install."
-            raise RunbookError("install_busy", message, "Let it finish, then try again.")
-        if unfinished := _unfinished_neighbour(case):
-            raise RunbookError(
-                "install_busy",
-                f"Incident {unfinished} stopped in the middle of changing this install.",
-                f"That comes first. {Store(unfinished).assess().next}",
-            )
-        case.held_locks = (descriptor,)
-        yield
-    finally:
-        case.held_locks = ()
-        os.close(descriptor)
-
-
-def _locks(descriptor: int) -> bool:
-    with contextlib.suppress(BlockingIOError):
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
-
-
-def _unfinished_neighbour(case: Case) -> str | None:
-    record = case.read()
+def _unfinished_neighbour(record: Record) -> str | None:
     others = () if record.interrupted else _neighbours(record, readable_records())
     return next((other.incident for other in others if other.interrupted and _can_be_finished(other)), None)
 
@@ -140,7 +142,7 @@ def _unfinished_neighbour(case: Case) -> str | None:
 def _can_be_finished(record: Record) -> bool:
     """Without its snapshot an incident can be neither resumed nor undone, and would hold the install for ever."""
     with contextlib.suppress(snapshot.SnapshotError):
-        return bool(record.backup and record.backup.snapshot and snapshot.verify(Path(record.backup.snapshot.archive)))
+        return bool(snapshot.verify(Path(record.relies_on.archive)))
     return False
 
 

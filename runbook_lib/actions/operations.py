@@ -1,0 +1,399 @@
+"""What a plan is made of, and the operations on files.
+
+An operation is frozen data. It says what it changes, how to do that, and what must hold afterwards. The stages do the
+rest for every kind alike: show, digest, snapshot, journal and undo.
+"""
+
+import os
+import sqlite3
+import stat
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO, ClassVar, Literal, NamedTuple
+
+from runbook_lib import snapshot
+from runbook_lib.actions.versions import unpacked_database
+from runbook_lib.errors import RunbookError
+from runbook_lib.files import bytes_in, is_readable, own_like, sha256_of, sync, write_atomically
+from runbook_lib.gate.reasons import Model, Reason, reason
+from runbook_lib.gate.vocabulary import Layer
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.record import Execution, Record, Target
+from runbook_lib.openclaw.config import BOOKKEEPING
+from runbook_lib.openclaw.databases import is_damaged, read_only
+from runbook_lib.openclaw.host import open_for_writing
+from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.trial import install_with
+from runbook_lib.snapshot.database import SIDECARS
+
+ABSENT = "absent"  # in place of a file's hash
+
+CHANGED_MEANWHILE = reason(
+    "changed_after_approval",
+    "This file changed after the approval, so it was left as it is.",
+    "Open a new incident, whose plan starts from what the file holds now.",
+)
+KEPT_BESIDE = reason(
+    "written_meanwhile",
+    "Another program wrote here during the action. What it wrote is kept beside the original, under a new name.",
+    "Look at it, move over what you need, then delete it.",
+    unit="files",
+)
+NOT_WRITTEN = reason("note_not_repaired", "This file is as it was before the repair.", "Open a new incident.")
+NOT_IN_FORCE = reason(
+    "config_not_as_planned",
+    "The config does not hold the approved settings. OpenClaw may have put its own copy back.",
+    "`runbook check` shows how it stands. Open a new incident.",
+)
+NOT_SAVED = reason("decisions_not_saved", "A decision is not in memory.", "Add it, then `runbook resume {id}`.")
+NOT_REPLACED = reason(
+    "database_not_replaced",
+    "This database is damaged again, or its copy is gone.",
+    "Check the disk, then open a new incident.",
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """An action that has started, as its operations see it."""
+
+    case: Case
+    record: Record
+    install: Install
+
+    @property
+    def execution(self) -> Execution:
+        assert self.record.execution
+        return self.record.execution
+
+    @cached_property
+    def snapshot(self) -> snapshot.Snapshot:
+        return self.case.open_snapshot(self.record.relies_on)
+
+    def staged(self, digest: str) -> bytes:
+        if digest_of(path := self.case.staged / digest) != digest:
+            raise self.stuck("staged_file_damaged", "The approved contents of a file are no longer where we kept them.")
+        return path.read_bytes()
+
+    def stuck(self, code: str, why: str) -> RunbookError:
+        return RunbookError(code, why, f"Go back with `runbook undo {self.case.id} --yes`, and open a new incident.")
+
+
+class Outcome(NamedTuple):
+    deviations: Sequence[Reason] = ()  # where the disk differs from the plan; any one fails the verification
+    remarks: Sequence[Reason] = ()
+    removed_files: dict[str, int] = {}  # by the role of each target
+
+
+class Edit(NamedTuple):
+    """A note's text on either side of an operation. Undo takes back their difference, and keeps later lines."""
+
+    path: str
+    before: bytes
+    after: bytes
+
+
+class Operation(Model):
+    kind: ClassVar[str]  # its name in the record and in the journal
+    words: ClassVar[str]  # what it does, for anyone to read
+
+    @abstractmethod
+    def targets(self) -> list[Target]:
+        """Every path that it may change."""
+
+    @abstractmethod
+    def apply(self, job: Job) -> Outcome | None:
+        """After a kill it is called again."""
+
+    def approved(self) -> dict[str, object]:
+        """What an approval of it is bound to."""
+        return self.model_dump()
+
+    def unmet(self, job: Job) -> list[Reason]:
+        """What should hold afterwards, and does not hold now."""
+        return []
+
+    def took_effect(self, job: Job) -> bool:
+        """After it was cut short: may it have changed anything?"""
+        return True
+
+    def recover(self, job: Job) -> list[Reason]:
+        """After it was cut short, before anything else is done. Returns remarks."""
+        return []
+
+    def edit(self, job: Job) -> Edit | None:
+        """For a change to the text of a note."""
+        return None
+
+
+class _FileChange(Operation):
+    path: str  # a link stays a link, and the file behind it changes
+    role: str
+    layer: Layer
+    before: str  # the hash that was approved
+
+    @property
+    def real(self) -> Path:
+        return Path(os.path.realpath(self.path))
+
+    def changed_meanwhile(self, job: Job) -> bool:
+        planned = job.record.plan.paths if job.record.plan else ()
+        return digest_of(self.real) != self.before or str(self.real) not in planned
+
+
+class Write(_FileChange):
+    kind = "write"
+    words = "Write the approved text"
+
+    after: str
+    origin: str | None = None
+
+    def targets(self) -> list[Target]:
+        return file_targets(self.real, self.role, self.layer, "overwrite", self.origin)
+
+    def apply(self, job: Job) -> Outcome | None:
+        if digest_of(self.real) == self.after:
+            return Outcome(remarks=settle_replaced(self.real, self.before, job.case.id))
+        if self.changed_meanwhile(job):
+            return Outcome([CHANGED_MEANWHILE.about(self.role, self.path)])
+        return Outcome(remarks=replace_watched(self.real, job.staged(self.after), self.before, job.case.id))
+
+    def unmet(self, job: Job) -> list[Reason]:
+        return [NOT_WRITTEN.about(self.role, self.path)] if digest_of(self.real) == self.before else []
+
+    def took_effect(self, job: Job) -> bool:
+        """Someone may have added to the file since, whether or not we had written it."""
+        now, edit = bytes_in(self.real), self.edit(job)
+        if not edit:
+            return digest_of(self.real) == self.after
+        ours, theirs = set(edit.after.splitlines()), set(edit.before.splitlines())
+        lines = set(now.splitlines())
+        return self.real.exists() and ours - theirs <= lines and lines.isdisjoint(theirs - ours)
+
+    def edit(self, job: Job) -> Edit | None:
+        if self.layer is not Layer.WORKSPACE:
+            return None
+        before = b"" if self.before == ABSENT else snapshot.read_file(job.snapshot, str(self.real))
+        return Edit(str(self.real), before, job.staged(self.after))
+
+
+class WriteConfig(Write):
+    kind = "write_config"
+    words = "Write the approved config"
+
+    def unmet(self, job: Job) -> list[Reason]:
+        # OpenClaw stamps a config and adds defaults to it, so the bytes may differ by now.
+        intended = install_with(job.install, {Path(self.path): job.staged(self.after)}).config.data
+        settings = {key: value for key, value in intended.items() if key not in BOOKKEEPING}
+        holds = digest_of(self.real) != self.before and _holds(job.install.config.data, settings)
+        return [] if holds else [NOT_IN_FORCE]
+
+
+class Remove(_FileChange):
+    kind = "remove"
+    words = "Remove a file"
+
+    def targets(self) -> list[Target]:
+        return [Target(role=self.role, layer=self.layer, path=str(self.real), effect="delete")]
+
+    def apply(self, job: Job) -> Outcome | None:
+        if not self.real.exists():
+            return Outcome(remarks=settle_replaced(self.real, self.before, job.case.id))
+        if self.changed_meanwhile(job):
+            return Outcome([CHANGED_MEANWHILE.about(self.role, self.path)])
+        return Outcome(remarks=replace_watched(self.real, None, self.before, job.case.id))
+
+    def unmet(self, job: Job) -> list[Reason]:
+        return [NOT_WRITTEN.about(self.role, self.path)] if digest_of(self.real) == self.before else []
+
+    def took_effect(self, job: Job) -> bool:
+        return not self.real.exists()
+
+
+class Append(Operation):
+    """One appending write, because replacing the file could drop what a running agent adds meanwhile."""
+
+    kind = "append"
+    words = "Add lines to a note"
+
+    path: str
+    role: str
+    text: str
+
+    def targets(self) -> list[Target]:
+        return file_targets(Path(self.path), self.role, Layer.WORKSPACE, "modify", "operator")
+
+    def apply(self, job: Job) -> None:
+        if lines := self._lacking(present := bytes_in(path := Path(self.path))):
+            make_folders(path.parent)
+            is_new = not path.exists()
+            with path.open("ab", buffering=0) as stream:
+                stream.write(_line_end(present) + lines)
+            sync(path)
+            if is_new:
+                own_like(path, path.parent.stat())
+
+    def unmet(self, job: Job) -> list[Reason]:
+        return [NOT_SAVED.about(self.role, self.path)] if self._lacking(bytes_in(Path(self.path))) else []
+
+    def took_effect(self, job: Job) -> bool:
+        return not self.unmet(job)
+
+    def edit(self, job: Job) -> Edit:
+        before = snapshot.read_file(job.snapshot, self.path) if self.path in job.snapshot.entries else b""
+        added = self._lacking(before)
+        return Edit(self.path, before, before + _line_end(before) + added if added else before)
+
+    def _lacking(self, text: bytes) -> bytes:
+        present = set(text.splitlines())
+        return b"".join(line + b"\n" for line in self.text.encode().splitlines() if line not in present)
+
+
+class SetAside(Operation):
+    """Into a folder of its own, where the sidecars keep their names and OpenClaw does not open it."""
+
+    kind = "set_aside"
+    words = "Move a damaged database away"
+
+    path: str
+    role: str
+    folder: str
+
+    def targets(self) -> list[Target]:
+        return [
+            Target(role=self.role, layer=Layer.STATE, path=self.path, effect="delete"),
+            Target(role=f"{self.role[:-1]}, set aside>", layer=Layer.STATE, path=self.folder, effect="create"),
+        ]
+
+    def apply(self, job: Job) -> None:
+        make_folders(folder := Path(self.folder))
+        # The database goes last: a WAL left without it would be replayed into its successor.
+        for part in (Path(self.path + suffix) for suffix in (*SIDECARS, "")):
+            if part.exists() and not (folder / os.path.basename(self.path)).exists():
+                part.rename(folder / part.name)
+
+    def unmet(self, job: Job) -> list[Reason]:
+        return [NOT_REPLACED.about(self.role, self.path)] if is_damaged(Path(self.path)) else []
+
+    def took_effect(self, job: Job) -> bool:
+        return os.path.exists(self.folder)
+
+
+class RestoreDatabase(Operation):
+    kind = "restore_database"
+    words = "Put a sound copy of a database back"
+
+    path: str
+    role: str
+    archive: str
+    sha256: str
+
+    def targets(self) -> list[Target]:
+        return [Target(role=self.role, layer=Layer.STATE, path=self.path, effect="overwrite", origin="snapshot")]
+
+    def apply(self, job: Job) -> None:
+        taken = snapshot.load(Path(self.archive))
+        if self.path not in taken.entries or taken.entries[self.path].sha256 != self.sha256:
+            raise job.stuck("copy_changed", "The snapshot no longer holds the copy that was approved.")
+        with unpacked_database(taken, self.path) as unpacked:
+            whole = unpacked.with_name("whole")
+            with read_only(unpacked) as source, closing(sqlite3.connect(whole)) as destination:
+                source.backup(destination)
+            snapshot.remove(self.path + suffix for suffix in SIDECARS)
+            with whole.open("rb") as contents:
+                replace_file(Path(self.path), contents)
+
+    def unmet(self, job: Job) -> list[Reason]:
+        return [] if os.path.exists(self.path) else [NOT_REPLACED.about(self.role, self.path)]
+
+
+def digest_of(path: Path) -> str:
+    if is_readable(path):
+        return sha256_of(path)
+    return "unreadable" if os.path.exists(path) else ABSENT
+
+
+def file_targets(
+    path: Path, role: str, layer: Layer, effect: Literal["overwrite", "modify"], origin: str | None
+) -> list[Target]:
+    """The file, after the outermost folder that has to be made for it."""
+    made = [folder for folder in path.parents if not os.path.lexists(folder)][-1:]
+    folders = [Target(role="<new folder>", layer=layer, path=str(folder), effect="create") for folder in made]
+    fate = effect if os.path.lexists(path) else "create"
+    return [*folders, Target(role=role, layer=layer, path=str(path), effect=fate, origin=origin)]
+
+
+def make_folders(folder: Path) -> None:
+    for missing in reversed([above for above in (folder, *folder.parents) if not above.exists()]):
+        missing.mkdir(mode=0o700)
+        own_like(missing, missing.parent.stat())
+
+
+def replace_file(path: Path, data: bytes | BinaryIO) -> None:
+    """Keeps the mode and the owner."""
+    make_folders(path.parent)
+    exists = path.exists()
+    like = (path if exists else path.parent).stat()
+    write_atomically(path, data, mode=stat.S_IMODE(like.st_mode) if exists else 0o600, alone=True)
+    own_like(path, like)
+
+
+def replace_watched(path: Path, data: bytes | None, expected: str, incident: str) -> list[Reason]:
+    """Replace or remove a file that should have the hash `expected`. A write at this very moment is not lost.
+
+    It would go to the old file, which therefore keeps a second name until nobody can write to it any more.
+    """
+    old = _old_name(path, incident)
+    if path.exists() and not old.exists():
+        try:
+            os.link(path, old)
+        except OSError:  # a file system without hard links
+            path.rename(old)
+    if data is None:
+        path.unlink(missing_ok=True)
+    else:
+        replace_file(path, data)
+    return settle_replaced(path, expected, incident)
+
+
+def settle_replaced(path: Path, expected: str, incident: str) -> list[Reason]:
+    old = _old_name(path, incident)
+    if not old.exists():
+        return []
+    is_spare = path.exists() and old.samefile(path)
+    if is_spare or (not open_for_writing([str(old)]) and digest_of(old) == expected):
+        old.unlink()
+        return []
+    return [KEPT_BESIDE.listing([keep_beside(str(old), str(path), incident)])]
+
+
+def keep_beside(newcomer: str, original: str, incident: str) -> str:
+    """Rename what someone else has written, to a free name beside the original."""
+    name, number = beside(original, incident), 1
+    while os.path.lexists(name):
+        number += 1
+        name = f"{beside(original, incident)}-{number}"
+    os.rename(newcomer, name)
+    return name
+
+
+def beside(original: str, incident: str) -> str:
+    return f"{original}.written-during-{incident}"
+
+
+def _old_name(path: Path, incident: str) -> Path:
+    return path.with_name(f".{path.name}.{incident}")
+
+
+def _line_end(text: bytes) -> bytes:
+    return b"" if text[-1:] in (b"", b"\n") else b"\n"
+
+
+def _holds(actual: object, wanted: object) -> bool:
+    if isinstance(actual, dict) and isinstance(wanted, dict):
+        return all(_holds(actual.get(key), value) for key, value in wanted.items())
+    return actual == wanted

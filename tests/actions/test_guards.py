@@ -8,7 +8,7 @@ from runbook_lib.actions import operations_of
 from runbook_lib.actions.repair_memory.merging import merged
 from runbook_lib.errors import GateClosed, RunbookError
 from runbook_lib.incident import approval
-from runbook_lib.incident.retention import holdings, reasons_to_keep
+from runbook_lib.incident.retention import Policy, reasons_to_keep, stored_snapshots
 from runbook_lib.incident.store import now
 from runbook_lib.stages import canary, execute, undo
 from runbook_lib.stages.aftermath import what_remains
@@ -16,8 +16,8 @@ from runbook_lib.training import faults
 
 
 def prunable():
-    held = holdings(None)
-    staying = reasons_to_keep(held, keep=0, older_than=timedelta())
+    held = stored_snapshots(None)
+    staying = reasons_to_keep(held, Policy(keep=0))
     return {str(one.summary.archive) for one in held if one.summary.archive not in staying}
 
 

@@ -16,7 +16,7 @@ from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.gate.vocabulary import ACTIONS, Action, Layer
 from runbook_lib.incident.approval import approve, reject
 from runbook_lib.incident.inventory import take_inventory
-from runbook_lib.incident.retention import holdings
+from runbook_lib.incident.retention import stored_snapshots
 from runbook_lib.stages import canary, execute, undo
 from tests.incidents import at_approval, bare_install
 
@@ -69,7 +69,7 @@ def test_an_overtaken_incident_says_so_until_the_other_is_undone(approved):
     assert "`runbook check`" in found.next
     with pytest.raises(UsageError, match="Another incident has acted"):
         approve(second, by="operator", confirm="renew_token")
-    assert second.id not in {one.needed_by for one in holdings(None)}
+    assert second.id not in {one.needed_by for one in stored_snapshots(None)}
 
     undo.revert(first, "undo")
     assert second.assess() == earlier

@@ -55,7 +55,7 @@ class Indexes:
         for taken, entry in archives.holding(agent.database):
             index = None
             with suppress(snapshot.SnapshotError), unpacked_database(taken, entry.path) as copy:
-                index = read_index(install, replace(agent, directory=copy.parent))
+                index = read_index(install, replace(agent, database=copy))
             yield index or Index()
 
 

@@ -17,7 +17,7 @@ from runbook_lib.training import faults
 
 def prunable():
     held = stored_snapshots(None)
-    staying = reasons_to_keep(held, Policy(keep=0))
+    staying = reasons_to_keep(held, Policy(0, timedelta(), 0, 0))
     return {str(one.summary.archive) for one in held if one.summary.archive not in staying}
 
 
@@ -75,7 +75,7 @@ def test_an_option_of_another_action_is_not_dropped_in_silence(desk):
 def test_a_config_repair_is_not_blamed_for_an_overlong_note_that_the_config_hid(desk):
     faults.overfill_memory(desk.sandbox)
     faults.cut_config_short(desk.sandbox)
-    failures, remarks = what_remains(desk.repaired())
+    failures, remarks = what_remains(case := desk.repaired(), case.resolve())
     assert (failures, [remark.code for remark in remarks]) == ([], ["other_faults_remain"])
 
 

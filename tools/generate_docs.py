@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from runbook_lib.cli import app
-from runbook_lib.gate.findings import FINDINGS
+from runbook_lib.gate.findings import CAUSES, FINDINGS, as_cause
+from runbook_lib.gate.reasons import Finding
 from runbook_lib.gate.rules import RULES
 from runbook_lib.gate.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, permitted_actions
 from runbook_lib.incident.publish import receipts_schema
@@ -53,10 +54,14 @@ def _symptoms() -> str:
 
 def _findings() -> str:
     rows = (
-        (_code(f.code), _code(f.layer), f.severity if f.certain else "suspicion", _code(f.action), f.text, f.next)
-        for f in FINDINGS.values()
+        (_code(f.code), _code(f.layer), _kind(f), _code(f.action), f.text) for f in map(as_cause, FINDINGS.values())
     )
-    return _table(["Code", "Layer", "Kind", "Action", "Meaning", "Next step"], rows)
+    return _table(["Code", "Layer", "Kind", "Action", "Meaning"], rows)
+
+
+def _kind(finding: Finding) -> str:
+    kind = finding.severity if finding.certain else "suspicion"
+    return f"limit, or {kind}" if finding.code in CAUSES else kind
 
 
 def _drills() -> str:

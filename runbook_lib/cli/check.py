@@ -1,11 +1,12 @@
 """`runbook check`: the diagnosis from files alone."""
 
 import os
+import shlex
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,111 +15,185 @@ from runbook_lib.errors import GateClosed
 from runbook_lib.text import at_most, printable
 
 if TYPE_CHECKING:
+    from runbook_lib.diagnosis.summary import Allowance, Summary
     from runbook_lib.diagnosis.trail import Trail
     from runbook_lib.gate.choice import Choice
     from runbook_lib.gate.reasons import Finding, FindingReceipt
 
+Options = dict[str, Any]  # those that were given, by their names in Python
+
 _WIDEST = 100
 _PLACES_SHOWN = 3
 _COLOURS = {"Fault": "red", "Suspicion": "yellow", "Notice": "cyan"}
+_GUESSES = {"fact_near_match": "fact", "wrong_fact_near_match": "wrong_fact"}  # and the option that takes one
+# The finding, and the one that says the same with a better next step.
+_SUPERSEDED = {"fact_searchable": "fact_loaded", "fact_only_in_chat": "fact_left_chat"}
 
 
 @click.command()
 @fact_option
 @wrong_fact_option
 @agent_option
+@click.option("--session", help="The key of the chat, job or sub-agent in question. By default, the main chat.")
 @profile_option
 @click.option("--removed-on-purpose", is_flag=True, help="The notes or settings that are gone were meant to go.")
 @json_flag
-def check(
-    fact: str | None,
-    wrong_fact: str | None,
-    agent: str | None,
-    profile: str | None,
-    removed_on_purpose: bool,
-    as_json: bool,
-) -> None:
+def check(as_json: bool, **options: Any) -> None:
     """Diagnose every agent from files alone. It starts no OpenClaw and changes nothing.
 
-    Exits with 3 if it finds a fault. --agent narrows only the trace of a phrase.
+    Exits with 3 if it finds a fault. --agent and --session narrow only the trace of a phrase.
     """
-    from runbook_lib.diagnosis import diagnose
-    from runbook_lib.gate.choice import choose, first_failing
-    from runbook_lib.openclaw.install import require_install
-
-    install = require_install(os.environ, profile)
-    findings, right, wrong = diagnose(
-        install, agent=agent, fact=fact, wrong_fact=wrong_fact, removed_on_purpose=removed_on_purpose
-    )
-    choice, fault = choose(findings), first_failing(findings)
-    if as_json:
-        emit({"layer": choice.layer, "action": choice.action, "findings": [dict(finding) for finding in findings]})
-    else:
-        agents = ", ".join(each.id for each in install.agents)
-        blocks = [
-            [printable(f"Checked {install.state} ({agents})")],
-            *(_trail(trail, wanted=True) for trail in _telling(right)),
-            *(_trail(trail, wanted=False) for trail in _telling(wrong)),
-            *map(_finding, findings),
-            _verdict(choice, fault, has_options=bool(fact or wrong_fact or profile or removed_on_purpose)),
-        ]
-        click.echo("\n\n".join("\n".join(block) for block in blocks))
-    if fault:
+    findings = _check(options, as_json=as_json)
+    guess = next((finding for finding in findings if finding.code in _GUESSES), None)
+    if guess and not as_json and sys.stdin.isatty() and sys.stdout.isatty():
+        choices = click.IntRange(0, len(guess.quotes))
+        if number := click.prompt("\nTrace which line? (0 for none)", type=choices, default=0):
+            click.echo()
+            findings = _check(options | {_GUESSES[guess.code]: guess.quotes[number - 1]}, as_json=False)
+    if any(finding.severity == "fault" for finding in findings):
         sys.exit(GateClosed.exit_code)
 
 
-def _wrapped(text: str) -> list[str]:
+def _check(options: Options, *, as_json: bool) -> "list[Finding]":
+    from runbook_lib.diagnosis import diagnose
+    from runbook_lib.diagnosis.summary import summary_of
+    from runbook_lib.gate.choice import choose, first_failing
+    from runbook_lib.openclaw.install import require_install
+
+    install = require_install(os.environ, options["profile"])
+    findings, right, wrong, memories = diagnose(install, **{k: v for k, v in options.items() if k != "profile"})
+    choice, fault, summary = choose(findings), first_failing(findings), summary_of(memories)
+    if as_json:
+        answer = {"layer": choice.layer, "action": choice.action, "findings": [each.model_dump() for each in findings]}
+        emit(answer | summary._asdict() | {"allowances": [each._asdict() for each in summary.allowances]})
+        return findings
+    codes = {(finding.code, finding.agent) for finding in findings}
+    shown = [finding for finding in findings if (_SUPERSEDED.get(finding.code), finding.agent) not in codes]
+    blocks = [
+        [printable(f"Checked {install.state} ({', '.join(each.id for each in install.agents)})"), *_summary(summary)],
+        *(_trail(trail, wanted=True) for trail in _telling(right)),
+        *(_trail(trail, wanted=False) for trail in _telling(wrong)),
+        *(_finding(finding, options) for finding in shown),
+        _verdict(choice, fault, shown, options),
+    ]
+    click.echo("\n\n".join("\n".join(block) for block in blocks))
+    return findings
+
+
+def _wrapped(text: str, indent: str = "  ") -> list[str]:
     width = min(shutil.get_terminal_size().columns, _WIDEST)
-    return textwrap.wrap(text, width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+    return textwrap.wrap(printable(text), width, initial_indent="  ", subsequent_indent=indent, break_on_hyphens=False)
 
 
-def _finding(finding: "Finding") -> Iterator[str]:
+def _command(verb: str, options: Options) -> str:
+    words = ["runbook", verb]
+    for name, value in options.items():
+        if value and (verb, name) != ("run", "session"):
+            words.append(f"--{name.replace('_', '-')}")
+            if value is not True:
+                words.append(value)
+    return printable(shlex.join(words))
+
+
+def _summary(summary: "Summary") -> Iterator[str]:
+    yield from _wrapped(f"Examined: {', '.join(summary.examined)}.", "    ")
+    if summary.unexamined:
+        yield from _wrapped(f"Not examined: {'; '.join(summary.unexamined)}.", "    ")
+    for agent in dict.fromkeys(each.agent for each in summary.allowances):
+        shares = ", ".join(_share(each) for each in summary.allowances if each.agent == agent)
+        yield from _wrapped(f"Prompt of {agent}: {shares}.", "    ")
+
+
+def _share(allowance: "Allowance") -> str:
+    if not allowance.allowed:
+        return f"no room for {allowance.file}"
+    share = f"{allowance.characters / allowance.allowed:.0%} of {allowance.allowed:,}"
+    return f"{allowance.file} {share}" if allowance.file else f"{share} characters"
+
+
+def _finding(finding: "Finding", options: Options) -> Iterator[str]:
     kind = "Notice" if finding.severity == "notice" else "Fault" if finding.certain else "Suspicion"
-    about = [f"layer {finding.layer}", *([f"agent {finding.agent}"] if finding.agent else [])]
-    yield f"{click.style(kind, fg=_COLOURS[kind], bold=True)} {finding.code} ({', '.join(about)})"
+    agent = f", agent {finding.agent}" if finding.agent else ""
+    yield f"{click.style(kind, fg=_COLOURS[kind], bold=True)} {finding.code} (layer {finding.layer}{agent})"
     yield from _wrapped(finding.text)
-    yield from (f"    {line}" for line in printable(finding.detail).splitlines())
+    option = _GUESSES.get(finding.code)
+    for number, line in enumerate(printable(finding.detail).splitlines(), 1):
+        yield f"    {number}. {line}" if option else f"    {line}"
     yield from _wrapped(f"Next: {finding.next}")
+    if option:
+        yield f"    For the first: {_command('check', options | {option: finding.quotes[0]})}"
+    elif finding.setting and (finding.action or "--set" in finding.next):
+        yield f"    {_to_set(finding, options)}"
+
+
+def _to_set(finding: "Finding", options: Options) -> str:
+    return _command("run", options | {"layer": "config", "set": finding.setting})
 
 
 def _telling(trails: "list[Trail]") -> "list[Trail]":
-    """The agents that have the phrase anywhere; if none has, all of them."""
-    return [trail for trail in trails if trail.saved or trail.indexed or any(trail.chats or ())] or trails
+    """The agents that have the phrase anywhere."""
+    return [trail for trail in trails if trail.saved or trail.indexed or any(trail.chats or ())]
 
 
 def _trail(trail: "Trail", *, wanted: bool) -> Iterator[str]:
     memory, chats = trail.memory, trail.chats
     no_index = "cannot be read" if memory.stored_index is None else "" if memory.search.enabled else "search is off"
+    obstacle = next((memory.withheld[name] for name in trail.saved if name in memory.withheld), None)
     no_prompt = "in the part that does not fit" if trail.cut_off else "not in a file that is loaded"
+    stopper = trail.stoppers[0] if trail.due and trail.stoppers else None
     said = [f"{key} (current)" for key in chats.current] or [f"{n} (earlier)" for n in chats.earlier] if chats else []
-    is_due = memory.search.enabled and any(name in memory.indexable for name in trail.saved)
-    steps = [
-        ("Markdown", trail.saved, "", True),
-        ("Index", trail.indexed, no_index, is_due and bool(memory.index.sources or not trail.loaded)),
-        ("Prompt", trail.loaded, no_prompt if trail.saved else "", bool(trail.cut_off) or not trail.searchable),
-        ("Chats", said, "" if chats else "cannot be read", False),
-    ]
-    broken = next((step for step, places, _, needed in steps if wanted and needed and not places), None)
-    yield click.style(f"The trail of the {'fact' if wanted else 'wrong fact'} (agent {memory.agent.id})", bold=True)
-    for step, places, why, _ in steps:
-        where = printable(", ".join(at_most(_PLACES_SHOWN, places))) or why
-        mark = click.style("  <- the trail breaks here", fg="red") if step == broken else ""
-        yield f"  {step:<9} {'yes' if places else '?' if why == 'cannot be read' else 'no':<4}{where}".rstrip() + mark
+    # Each step: where the phrase is, else why not, and whether that is known.
+    steps = {
+        "Markdown": (trail.saved, "", True),
+        "Index": (
+            trail.indexed + [line.place for line in trail.indexed_chats],
+            no_index,
+            memory.stored_index is not None,
+        ),
+        "Search": (trail.searchable, stopper.code if stopper else "", not stopper or stopper.layer != "none"),
+        "Prompt": (trail.loaded, obstacle.code if obstacle else no_prompt, not obstacle or obstacle.certain),
+        "Chats": (said, "" if chats else "cannot be read", chats is not None),
+    }
+    broken = _broken_step(trail) if wanted else None
+    yield click.style(
+        f"The trail of the {'fact' if wanted else 'wrong fact'} ({printable(memory.chat.key)})", bold=True
+    )
+    for step, (places, why, is_known) in steps.items():
+        if trail.saved or step not in ("Search", "Prompt"):
+            where = printable(", ".join(at_most(_PLACES_SHOWN, places))) or why
+            mark = click.style("  <- the trail breaks here", fg="red") if step == broken and is_known else ""
+            yield f"  {step:<9} {'yes' if places else 'no' if is_known else '?':<4}{where}".rstrip() + mark
 
 
-def _verdict(choice: "Choice", fault: "FindingReceipt | None", *, has_options: bool) -> Iterator[str]:
+def _broken_step(trail: "Trail") -> str | None:
+    if not trail.saved:
+        return "Markdown"
+    if not trail.loaded and (trail.cut_off or not trail.due or (trail.searchable and not trail.reaches)):
+        return "Prompt"
+    if trail.reaches:
+        return None
+    return "Search" if trail.stoppers else "Index"
+
+
+def _verdict(
+    choice: "Choice", fault: "FindingReceipt | None", findings: "list[Finding]", options: Options
+) -> Iterator[str]:
     if not fault:
         yield click.style("No fault found.", fg="green", bold=True) + " Layer: none."
-        if not has_options:
+        traced = (finding for finding in findings if finding.code.startswith(("fact_", "wrong_fact_")))
+        if answer := next(traced, None):
+            yield answer.text
+        else:
             yield 'If it forgot something, trace a few words of it: runbook check --fact "..."'
             yield "If one chat has drifted, files cannot show that: runbook run --symptom drifted"
     elif not choice.layer:
-        yield click.style("Uncertain: the evidence fits no layer.", fg="yellow", bold=True)
+        yield click.style("Uncertain: files cannot settle it.", fg="yellow", bold=True)
         yield f"To settle it: {fault.next}"
     else:
         yield click.style(f"First failing layer: {choice.layer}.", fg="red", bold=True)
+        first = next(finding for finding in findings if finding is fault)
         if choice.action:
-            command = "runbook run, with the same options" if has_options else "runbook run"
+            command = _to_set(first, options) if first.setting else _command("run", options)
             yield f"The narrowest action is {choice.action}. To start it: {command}"
         else:
-            yield f"Nothing is lost, and no repair is needed: follow the next step of {fault.code}."
+            yield f"Nothing is lost, and no reset is needed: follow the next step of {fault.code}."

@@ -13,8 +13,9 @@ from runbook_lib.diagnosis.damage import (
     usable_copies,
 )
 from runbook_lib.diagnosis.evidence import Memory, found
-from runbook_lib.diagnosis.reach import reach_findings, search_findings
-from runbook_lib.diagnosis.trail import Trail, fact_findings, wrong_fact_findings
+from runbook_lib.diagnosis.reach import reach_findings, save_findings, search_findings
+from runbook_lib.diagnosis.trail import INSTALL, Trail, fact_findings, wrong_fact_findings
+from runbook_lib.errors import UsageError
 from runbook_lib.files import is_absent
 from runbook_lib.gate.phrase import Phrase
 from runbook_lib.gate.reasons import Finding
@@ -23,42 +24,55 @@ from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import Config
 from runbook_lib.openclaw.databases import holdings, is_damaged
 from runbook_lib.openclaw.install import SHARED_DATABASE, Install
+from runbook_lib.openclaw.policy import agent_in
+from runbook_lib.openclaw.records import release_mismatch
 
 
 class Diagnosis(NamedTuple):
     findings: list[Finding]  # faults first, from the deepest layer up
     fact: list[Trail]
     wrong_fact: list[Trail]
+    memories: list[Memory]
 
 
 def diagnose(
     install: Install,
     *,
     agent: str | None = None,
+    session: str | None = None,
     fact: str | None = None,
     wrong_fact: str | None = None,
     removed_on_purpose: bool = False,
     config_accepted: bool | None = None,
     config_complaint: str = "",
 ) -> Diagnosis:
-    """Every agent is examined; `agent` only narrows the trace. The last two are `config validate`'s answer."""
-    memories = [Memory(install, each) for each in install.agents]
-    (right, others), (wrong, _) = _trails(memories, agent, fact), _trails(memories, agent, wrong_fact)
+    """Every agent is examined; `agent` and `session` narrow the trace. The last two are `config validate`'s answer."""
+    asked, others = _memories(install, agent, session)
+    memories = sorted(asked + others, key=lambda memory: memory.agent.number)
+    if mismatch := release_mismatch(install):  # the files would be judged by rules that do not apply to them
+        code = "upgrade_unfinished" if mismatch.program_is_newer else "release_too_old"
+        return Diagnosis([found(code, INSTALL, mismatch.evidence, paths=[install.config.path])], [], [], [])
     findings = list(_install_findings(install, memories, removed_on_purpose, config_accepted, config_complaint))
-    traced = fact_findings(right, others, on_purpose=removed_on_purpose) if right else []
-    for finding in (*traced, *(wrong_fact_findings(wrong) if wrong else ())):
-        findings += [] if finding in findings else [finding]
-    findings.sort(key=lambda finding: (finding.severity, -list(Layer).index(finding.layer)))
-    return Diagnosis(findings, right, wrong)
+    right, wrong = _trails(asked, fact), _trails(asked, wrong_fact)
+    if right:
+        findings += fact_findings(right, _trails(others, fact), on_purpose=removed_on_purpose)
+    if wrong:
+        findings += wrong_fact_findings(wrong)
+    return Diagnosis(_one_answer(findings), right, wrong, memories)
 
 
-def fact_failures(install: Install, *, agent: str | None, fact: str | None, wrong_fact: str | None) -> list[Finding]:
+def fact_failures(
+    install: Install, *, agent: str | None, fact: str | None, wrong_fact: str | None, session: str | None = None
+) -> list[Finding]:
     """Empty only if `fact` is saved and reaches the agent, and `wrong_fact` is in no note, index or current chat."""
-    memories = [Memory(install, each) for each in install.agents]
-    (right, others), (wrong, _) = _trails(memories, agent, fact), _trails(memories, agent, wrong_fact)
-    reaches = not right or any(trail.loaded or trail.searchable for trail in right)
-    failures = [] if reaches else fact_findings(right, others, on_purpose=False)
-    return failures + [finding for finding in wrong_fact_findings(wrong) if finding.severity == "fault"]
+    asked, others = _memories(install, agent, session)
+    right, failures = _trails(asked, fact), []
+    if right and not any(trail.reaches for trail in right):
+        traced = fact_findings(right, _trails(others, fact), on_purpose=False)
+        failures = [finding for finding in _one_answer(traced) if finding.code != "fact_searchable"]
+    if wrong := _trails(asked, wrong_fact):
+        failures += (finding for finding in wrong_fact_findings(wrong) if finding.severity == "fault")
+    return failures
 
 
 def index_faults(install: Install, agent: Agent) -> list[Finding]:
@@ -68,12 +82,36 @@ def index_faults(install: Install, agent: Agent) -> list[Finding]:
     return [fault] if fault else list(index_findings(memory, strict=True))
 
 
-def _trails(memories: list[Memory], agent: str | None, text: str | None) -> tuple[list[Trail], list[Trail]]:
+def _memories(install: Install, agent: str | None, session: str | None) -> tuple[list[Memory], list[Memory]]:
     """Those of the agents in question, and those of the rest."""
-    chosen = memories[0].install.agent(agent) if agent else None
-    trails = [Trail(memory, Phrase(text)) for memory in memories if text is not None]
-    others = [trail for trail in trails if chosen and trail.memory.agent is not chosen]
-    return [trail for trail in trails if trail not in others], others
+    named = agent_in(session) if session else None
+    if session is not None and (not session.strip(": ") or (named and agent and named != agent.strip().lower())):
+        raise UsageError(
+            "bad_session",
+            "The value of `session` is empty, or names another agent than `agent`.",
+            "Give a key as `openclaw sessions` lists them, such as agent:main:cron:digest.",
+        )
+    chosen = [install.agent(name)] if (name := named or agent) else install.agents
+    return (
+        [Memory(install, each, session) for each in chosen],
+        [Memory(install, each) for each in install.agents if each not in chosen],
+    )
+
+
+def _trails(memories: list[Memory], text: str | None) -> list[Trail]:
+    return [Trail(memory, Phrase(text)) for memory in memories if text is not None]
+
+
+def _one_answer(findings: list[Finding]) -> list[Finding]:
+    """In order, each once. A limit that proved to be the cause is no longer a notice as well."""
+    findings = sorted(findings, key=lambda finding: (finding.severity, -list(Layer).index(finding.layer)))
+    at_fault = {path for finding in findings if finding.severity == "fault" for path in finding.paths}
+    first: dict[object, Finding] = {}
+    for finding in findings:
+        # "Nothing to do" must not stand beside a fault in the same file.
+        if finding.code != "index_lagging" or at_fault.isdisjoint(finding.paths):
+            first.setdefault((finding.code, finding.agent, finding.setting or (finding.detail, finding.paths)), finding)
+    return list(first.values())
 
 
 def _install_findings(
@@ -117,6 +155,7 @@ def _memory_findings(
     yield from losses
     yield from reach_findings(memory)
     yield from search_findings(memory)
+    yield from save_findings(memory)
     # While the index holds the last copy of anything, nothing may suggest rebuilding it.
     if index_readable and not any(loss.action == "repair_memory" for loss in losses):
         yield from index_findings(memory)

@@ -15,7 +15,7 @@ from runbook_lib.openclaw.install import Install, profile_state
 from runbook_lib.openclaw.memory import hash_of, is_blank, is_canary, memory_files, read_note, read_text
 from runbook_lib.openclaw.records import was_in_use, written_configs
 from runbook_lib.openclaw.releases import USER_PLACEHOLDERS, USER_TEMPLATES
-from runbook_lib.openclaw.search import DEFAULT_PROVIDER, built_otherwise
+from runbook_lib.openclaw.search import DEFAULT_PROVIDER, built_otherwise, changed_settings
 
 SUBJECT = "<config>"
 _CODES = {
@@ -25,9 +25,8 @@ _CODES = {
     "unreadable": "config_unreadable",
     "too_large": "config_unreadable",
 }
-# A note counts as overwritten when it keeps less than this share of its words, and has halved or lost several lines.
+# A note counts as overwritten when it keeps less than this share of its words, weighed by their length.
 _WORDS_KEPT = 1 / 3
-_SEVERAL_LINES = 3
 # An edit made during a run of the indexer may be missed by that run.
 _INDEXING_SECONDS = 60
 _COMMENT = re.compile(r"<!--.*?(-->|$)", re.DOTALL)
@@ -177,7 +176,7 @@ def loss_findings(memory: Memory, *, on_purpose: bool) -> Iterator[Finding]:
 
 
 def _is_freshly_seeded(memory: Memory) -> bool:
-    seeded = "BOOTSTRAP.md" in memory.prompt or "USER.md" in memory.prompt
+    seeded = any(os.path.isfile(memory.path(name)) for name in ("BOOTSTRAP.md", "USER.md"))
     return seeded and not holds_memory(memory.agent.workspace)
 
 
@@ -198,8 +197,7 @@ def _loss(memory: Memory, name: str) -> str | None:
         return None  # saved in another encoding, or a template that has been filled in
     words = set(re.findall(r"\w+", " ".join(body).lower()))
     kept = words.intersection(re.findall(r"\w+", now.lower()))
-    much = len(body - _body(now)) >= _SEVERAL_LINES or 2 * len(now) < len(was)
-    return "note_overwritten" if len(kept) < _WORDS_KEPT * len(words) and much else None
+    return "note_overwritten" if len("".join(kept)) < _WORDS_KEPT * len("".join(words)) else None
 
 
 def _is_hidden(memory: Memory, name: str) -> bool:
@@ -214,18 +212,27 @@ def _body(text: str) -> set[str]:
     return {line for line in lines if line and not re.match(r"#+(\s|$)", line)}
 
 
-def index_findings(memory: Memory, *, strict: bool = False) -> Iterator[Finding]:
-    """With `strict`, as straight after indexing: no lag is excused, and canaries count."""
+def pause_findings(memory: Memory) -> Iterator[Finding]:
+    """What stops every search until the index is rebuilt."""
     index, agent = memory.index, memory.agent
-    if not memory.search.enabled:
-        return
     if index.orphaned or any(name not in index.sources and not is_canary(name) for name in index.chunks):
         yield found("index_orphaned", agent.role, agent=agent, paths=[agent.database])
     if index.chunks and built_otherwise(memory.install, agent, memory.search, index.identity):
         built = f"Built with {dig(index.identity, 'provider')} {dig(index.identity, 'model')}"
         wanted = f"The config names {memory.search.provider or DEFAULT_PROVIDER} {memory.search.model}"
         yield found("index_model_changed", agent.role, [built, wanted], agent=agent, paths=[agent.database])
+    elif index.chunks and (changed := list(changed_settings(memory.install, agent, memory.search, index.identity))):
+        yield found("index_settings_changed", agent.role, changed, agent=agent, paths=[agent.database])
 
+
+def index_findings(memory: Memory, *, strict: bool = False) -> Iterator[Finding]:
+    """With `strict`, as straight after indexing: no lag is excused, and canaries count."""
+    index = memory.index
+    if not memory.search.enabled:
+        return
+    yield from pause_findings(memory)
+    if "memory" not in memory.search.indexed:
+        return
     states: dict[str, list[str]] = {}
     for name, text in memory.notes.items():
         if is_canary(name) and not strict:
@@ -233,7 +240,7 @@ def index_findings(memory: Memory, *, strict: bool = False) -> Iterator[Finding]
         row = index.sources.get(name)
         if row and row.hash == memory.hashes[name]:
             code = "index_chunks_lost" if _lacks_lines(memory, name, text) else None
-        elif strict or _was_passed_by(memory, name):
+        elif strict or was_passed_by(memory, name):
             code = "index_stale"
         else:
             code = "index_lagging" if index.sources else "index_not_built"
@@ -251,7 +258,7 @@ def _lacks_lines(memory: Memory, name: str, text: str) -> bool:
     return any(n not in covered and not is_blank(line) for n, line in enumerate(lines, 1))
 
 
-def _was_passed_by(memory: Memory, name: str) -> bool:
+def was_passed_by(memory: Memory, name: str) -> bool:
     """Whether no edit since the last indexing can explain the difference."""
     row = memory.index.sources.get(name)
     try:

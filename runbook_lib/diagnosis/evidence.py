@@ -1,14 +1,16 @@
 """Everything on disk about one agent's memory, read once, and the way to turn it into a finding."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from runbook_lib.gate.findings import FINDINGS
+from runbook_lib.gate.phrase import Line
 from runbook_lib.gate.reasons import Finding
-from runbook_lib.openclaw.agents import Agent, expand_home
+from runbook_lib.openclaw.agents import Agent
+from runbook_lib.openclaw.chats import Entry, entries_of
 from runbook_lib.openclaw.index import Index, read_index
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import (
@@ -21,8 +23,9 @@ from runbook_lib.openclaw.memory import (
     meant_as_memory,
     read_note,
 )
-from runbook_lib.openclaw.prompt import Loaded, prompt_of
-from runbook_lib.openclaw.search import Search, search_of
+from runbook_lib.openclaw.policy import Chat, Obstacle, chat_of
+from runbook_lib.openclaw.prompt import Loaded, Report, last_report, prompt_of, withheld_from
+from runbook_lib.openclaw.search import Search, extra_paths, search_obstacles, search_of
 from runbook_lib.text import at_most
 
 _LINES_SHOWN = 8
@@ -46,12 +49,36 @@ def found(
     return row.model_copy(update={"subject": subject, "amount": counted, **private})
 
 
+def quoting(finding: Finding, lines: Sequence[Line], remarks: Iterable[str] = ()) -> Finding:
+    shown = [*at_most(_LINES_SHOWN, list(map(str, lines))), *remarks]
+    quotes = tuple(line.text for line in lines[:_LINES_SHOWN])
+    return finding.model_copy(update={"detail": "\n".join(shown) or finding.detail, "quotes": quotes})
+
+
 @dataclass(frozen=True)
 class Memory:
     """Files go by their path from the workspace, as in the index."""
 
     install: Install
     agent: Agent
+    session: str | None = None  # the key of the chat in question, if that is not the main one
+
+    @cached_property
+    def chat(self) -> Chat:
+        return chat_of(self.install, self.agent, self.session)
+
+    @cached_property
+    def entries(self) -> list[Entry] | None:
+        """The agent's chats, the latest first; None if they cannot be read."""
+        return entries_of(self.agent)
+
+    @cached_property
+    def report(self) -> Report | None:
+        return last_report(self.install, self.agent, self.chat, self.entries or [])
+
+    @cached_property
+    def withheld(self) -> dict[str, Obstacle]:
+        return withheld_from(self.install, self.agent, self.chat, self.report)
 
     @cached_property
     def search(self) -> Search:
@@ -69,16 +96,21 @@ class Memory:
 
     @cached_property
     def prompt(self) -> dict[str, Loaded]:
-        return prompt_of(self.install, self.agent)
+        """What the chat is given. A file that may be withheld is in both this and `withheld`."""
+        absent = [name for name, obstacle in self.withheld.items() if obstacle.certain]
+        return prompt_of(self.install, self.agent, without=absent, report=self.report)
+
+    @cached_property
+    def search_obstacles(self) -> list[Obstacle]:
+        return list(search_obstacles(self.install, self.agent, self.chat, self.search))
 
     @cached_property
     def _indexable_paths(self) -> list[str]:
-        workspace, home = self.agent.workspace, self.install.home
-        extra = [expand_home(path, home if path.startswith("~") else workspace) for path in self.search.extra_paths]
+        extra = extra_paths(self.install, self.agent, self.search)
         # The index tells which files the patterns among the extra paths have matched.
         listed = (name for name in self.index.sources if name.partition("/")[0] not in (NOTES_FOLDER, *ROOT_FILES))
         extra += (Path(self.path(name)) for name in listed if name.endswith(".md"))
-        return indexable_files(workspace, self.search.root_files, extra)
+        return indexable_files(self.agent.workspace, self.search.root_files, extra)
 
     @cached_property
     def _meant_paths(self) -> list[str]:
@@ -121,6 +153,11 @@ class Memory:
         paths = [self.path(name) for name in names]
         subject = self.agent.workspace_role if FINDINGS[code].layer == "workspace" else self.agent.role
         return found(code, subject, lines, agent=self.agent, paths=paths, amount=amount)
+
+    def hindrance(self, obstacle: Obstacle, names: Iterable[str] = ()) -> Finding:
+        finding = self.found(obstacle.code, names, obstacle.evidence.splitlines())
+        paths = finding.paths or (str(self.install.config.path),)
+        return finding.model_copy(update={"setting": obstacle.setting, "paths": paths})
 
     def _name(self, path: str) -> str:
         inside = path.removeprefix(f"{self.agent.workspace}/")

@@ -1,20 +1,42 @@
-"""Follows a phrase through one agent's Markdown, index, prompt and chats."""
+"""Follows a phrase through notes, index, prompt and chats, and says what that means for a right or a wrong fact."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
-from runbook_lib.diagnosis.evidence import Memory, found
-from runbook_lib.diagnosis.reach import cannot_search, key_finding
+from runbook_lib.diagnosis.damage import pause_findings, was_passed_by
+from runbook_lib.diagnosis.evidence import Memory, found, quoting
+from runbook_lib.diagnosis.reach import save_findings, script_findings, search_stoppers, withheld_findings
 from runbook_lib.files import children
-from runbook_lib.gate.phrase import Phrase, plain
+from runbook_lib.gate.findings import as_cause
+from runbook_lib.gate.phrase import UNSPACED, Line, Phrase, plain
 from runbook_lib.gate.reasons import Finding
 from runbook_lib.git import ask_git
-from runbook_lib.openclaw.chats import Mentions, mentions
-from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, read_note
+from runbook_lib.openclaw.chats import Mentions, lines_with, mentions
+from runbook_lib.openclaw.index import indexed_chats
+from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, memory_files, read_note
+from runbook_lib.openclaw.policy import chat_of, stray_folders
+from runbook_lib.openclaw.prompt import KINDS, withheld_from
+from runbook_lib.openclaw.records import before_dreaming, other_workspaces
+from runbook_lib.openclaw.search import search_obstacles
 
-_EVERY_AGENT = "<install>"
+INSTALL = "<install>"
+# Files that are meant for some chats only, and who sees each.
+_KEPT_APART = {
+    r"users/[^/]+/USER\.md": "Only that person's chats load it, up to 4,000 characters; search does not cover it",
+    r"(?i)dreams\.md": "It is dreaming's diary, for people to read; no chat loads or searches it",
+}
+# Search is how such a chat is meant to get at the file.
+_BY_DESIGN = ("session_gets_no_file", "prompt_left_to_runtime")
+_EXAMPLE_KEYS = {"private": "direct:x", "group": "group:x", "job": "cron:x", "subagent": "subagent:x"}
+_COMMITS_READ = 200
+_PATCHES = ("--no-textconv", "--no-ext-diff", "--no-renames", "--no-show-signature", "--no-color", "--relative", "-U0")
+_PATCH_LINE = re.compile(
+    r"^(?:commit (?P<commit>\w+)|\+\+\+ (?P<name>.*)|@@ \S+ \+(?P<start>\d+).*|\+(?P<text>.*))$", re.M
+)
 
 
 @dataclass(frozen=True)
@@ -25,11 +47,18 @@ class Trail:
     phrase: Phrase
 
     @cached_property
+    def texts(self) -> dict[str, str]:
+        """Every file of the workspace in which a fact may have been saved."""
+        memory, workspace = self.memory, self.memory.agent.workspace
+        beside = [path for path in children(workspace) if path.name.endswith(".md")]
+        beside += (folder / "USER.md" for folder in children(workspace / "users"))
+        texts = {str(path.relative_to(workspace)): read_note(path) for path in beside}
+        everything = texts | memory.others | memory.indexable
+        return {name: text for name, text in everything.items() if text and not is_canary(name)}
+
+    @cached_property
     def saved(self) -> list[str]:
-        memory = self.memory
-        beside = (path for path in children(memory.agent.workspace) if path.name.endswith(".md"))
-        texts = {path.name: read_note(path) for path in beside} | memory.others | memory.indexable
-        return [name for name, text in texts.items() if text and not is_canary(name) and self.phrase.is_in(text)]
+        return [name for name, text in self.texts.items() if self.phrase.is_in(text)]
 
     @cached_property
     def indexed(self) -> list[str]:
@@ -45,88 +74,244 @@ class Trail:
 
     @cached_property
     def loaded(self) -> list[str]:
+        return [name for name in self._within_allowance if name not in self.memory.withheld]
+
+    @cached_property
+    def _within_allowance(self) -> list[str]:
         prompt = self.memory.prompt
         return [name for name, file in prompt.items() if self.phrase.is_in(file.head) or self.phrase.is_in(file.tail)]
 
     @property
     def cut_off(self) -> list[str]:
-        prompt = self.memory.prompt
-        return [name for name in self.saved if name in prompt and prompt[name].cut and name not in self.loaded]
+        cut = (name for name, file in self.memory.prompt.items() if file.cut)
+        return [name for name in cut if name in self.saved and name not in self._within_allowance]
 
     @property
+    def due(self) -> list[str]:
+        """Those that search is meant to cover."""
+        return [name for name in self.saved if name in self.memory.indexable]
+
+    @cached_property
+    def stoppers(self) -> list[Finding]:
+        """What keeps search from finding it, or may."""
+        findings = search_stoppers(self.memory) or list(pause_findings(self.memory))
+        if not findings and re.search(f"[{UNSPACED}]", self.phrase.text):
+            words = {word for name in self.due for word in re.findall(r"\w+", plain(self.texts[name]))}
+            if words.isdisjoint(self.phrase.words):
+                findings += script_findings(self.memory)
+        return [as_cause(finding) for finding in findings]
+
+    @cached_property
     def searchable(self) -> list[str]:
-        return [name for name in self.saved if name in self.indexed]
+        if not self.due or self.memory.stored_index is None or self.stoppers:
+            return []
+        return [name for name in self.due if name in self.indexed or self._will_be_indexed(name)]
+
+    def _will_be_indexed(self, name: str) -> bool:
+        """By the search itself, before it answers."""
+        index, row = self.memory.index, self.memory.index.sources.get(name)
+        is_pending = not (row and row.hash == self.memory.hashes[name]) and not was_passed_by(self.memory, name)
+        return is_pending and (not index.chunks or self.memory.search.waits_for_index)
+
+    @property
+    def reaches(self) -> bool:
+        """A file that should be loaded and is withheld does not reach the agent, even if search finds it."""
+        withheld = (self.memory.withheld[name] for name in self.saved if name in self.memory.withheld)
+        is_meant = all(obstacle.code in _BY_DESIGN or not obstacle.certain for obstacle in withheld)
+        return bool(self.loaded or (self.searchable and is_meant))
 
     @cached_property
     def chats(self) -> Mentions | None:
-        return mentions(self.memory.install, self.memory.agent, self.phrase.is_in, self.phrase.may_be_in)
+        return mentions(self.memory.agent, self.phrase)
 
     @cached_property
-    def committed(self) -> list[str]:
-        """Memory files that held it on one line at some point in the workspace's git history."""
-        workspace = self.memory.agent.workspace
-        if not os.path.exists(workspace / ".git") or not self.phrase.words:
-            return []
+    def indexed_chats(self) -> list[Line]:
+        return indexed_chats(self.memory.agent, self.phrase) if self.memory.search.enabled else []
+
+    @cached_property
+    def earlier(self) -> dict[str, Line]:
+        """By file, where an earlier version of it held the phrase: the index's, dreaming's, or one in git."""
         pattern = "[^[:alnum:]]+".join(self.phrase.words)
-        options = ["--no-textconv", "--no-ext-diff", "--no-renames", "--no-show-signature", "--format=", "--name-only"]
-        log = ask_git(workspace, "log", *options, "-z", "-i", f"-G{pattern}", "--", *ROOT_FILES, NOTES_FOLDER)
-        names = (os.fsdecode(name.strip(b"\n")) for name in log.split(b"\0"))
-        return [name for name in dict.fromkeys(names) if name and not is_canary(name)]
+        lines = self._earlier_lines("-i", f"-G{pattern}") if pattern else ()
+        held = {name: line for name, line in reversed(list(lines)) if self.phrase.is_in(line.text)}
+        return {
+            name: self.phrase.lines_in(line.place, line.text)[0]._replace(number=line.number)
+            for name, line in held.items()
+        }
+
+    def lines(self, names: Sequence[str]) -> list[Line]:
+        return [line for name in names for line in self.phrase.lines_in(name, self.texts.get(name, ""))]
+
+    def candidates(self) -> Iterator[Line]:
+        """Every line of the notes, and then of their earlier versions."""
+        prefix = f"{self.memory.agent.id}: " if len(self.memory.install.agents) > 1 else ""
+        for name, text in self.texts.items():
+            if name in self.memory.indexable or name in self.memory.others:
+                yield from (Line(prefix + name, number, line) for number, line in enumerate(text.split("\n"), 1))
+        for _, line in self._earlier_lines(f"--max-count={_COMMITS_READ}"):
+            yield line._replace(place=prefix + line.place)
+
+    def _earlier_lines(self, *commits: str) -> Iterator[tuple[str, Line]]:
+        memory = self.memory
+        for name, chunks in memory.index.chunks.items():
+            row = memory.index.sources.get(name)
+            if not is_canary(name) and not (row and row.hash == memory.hashes.get(name)):
+                lines = (pair for chunk in chunks for pair in enumerate(chunk.text.split("\n"), chunk.first_line))
+                yield from ((name, Line(f"the index's copy of {name}", *pair)) for pair in lines)
+        for time, text in before_dreaming(memory.install, memory.agent.workspace).items():
+            place = f"before dreaming on {time[:10]}, MEMORY.md"
+            yield from (("MEMORY.md", Line(place, *pair)) for pair in enumerate(text.split("\n"), 1))
+        yield from _committed_lines(memory.agent.workspace, commits)
+
+
+def _committed_lines(workspace: Path, commits: Sequence[str]) -> Iterator[tuple[str, Line]]:
+    """Each line that these commits added to a memory file, with the file's name."""
+    log = ("-c", "core.quotePath=false", "log", "--format=commit %h", "--no-prefix", *_PATCHES, *commits)
+    patches = ask_git(workspace, *log, "--", *ROOT_FILES, NOTES_FOLDER) if os.path.isdir(workspace) else b""
+    commit, name, number = "", "", 0
+    for match in _PATCH_LINE.finditer(patches.decode(errors="replace")):
+        commit, name = match["commit"] or commit, (match["name"] or name).rstrip("\t")
+        number = int(match["start"] or number)
+        if match["text"] is not None and not is_canary(name):
+            yield name, Line(f"git {commit}, {name}", number, match["text"])
+            number += 1
 
 
 def fact_findings(trails: Sequence[Trail], others: Sequence[Trail], *, on_purpose: bool) -> list[Finding]:
     """`trails` are those of the agents in question. The first step that finds the phrase with any of them decides."""
     if saved := [trail for trail in trails if trail.saved]:
-        return [_fate(trail) for trail in saved]
-    if not on_purpose and (lost := [trail for trail in trails if trail.indexed or trail.committed]):
-        return [trail.memory.found("fact_lost", trail.indexed or trail.committed) for trail in lost]
-    elsewhere = [trail.memory.found("fact_with_other_agent", trail.saved) for trail in others if trail.saved]
-    said = [
-        trail.memory.found("fact_only_in_chat", lines=trail.chats.current or trail.chats.earlier)
-        for trail in trails
-        if trail.chats and any(trail.chats)
-    ]
-    return elsewhere + said or _untraceable(trails) or [found("fact_never_saved", _EVERY_AGENT)]
+        return [finding for trail in saved for finding in _fate(trail)]
+    if not on_purpose and (lost := [trail for trail in trails if trail.indexed or trail.earlier]):
+        return [quoting(t.memory.found("fact_lost", t.indexed or t.earlier), [*t.earlier.values()]) for t in lost]
+
+    findings = [quoting(t.memory.found("fact_with_other_agent", t.saved), t.lines(t.saved)) for t in others if t.saved]
+    findings += _outside(trails)
+    is_written = bool(findings)
+    told = [trail for trail in trails if trail.chats and trail.chats.earlier]
+    findings += (finding for trail in told for finding in _only_said(trail))
+    near = [] if is_written else _near("fact_near_match", trails, with_chats=not told)
+    if told or not near:  # otherwise it may well be saved, in other words
+        findings += (as_cause(finding) for trail in told or trails for finding in save_findings(trail.memory))
+    is_placed = is_written or told
+    return findings + near + ([] if is_placed else _untraceable(trails) or _absent("fact_never_saved", near))
 
 
 def wrong_fact_findings(trails: Sequence[Trail]) -> list[Finding]:
-    faults = [finding for trail in trails for finding in _wrong_fact_faults(trail)]
-    return faults or _untraceable(trails) or [found("wrong_fact_absent", _EVERY_AGENT)]
+    if faults := [finding for trail in trails for finding in _wrong_fact_faults(trail)]:
+        return faults
+    near = _near("wrong_fact_near_match", trails, with_chats=False)
+    return near + (_untraceable(trails) or _absent("wrong_fact_absent", near))
 
 
-def _fate(trail: Trail) -> Finding:
+def _fate(trail: Trail) -> Iterator[Finding]:
+    """Of a fact that is saved."""
     memory = trail.memory
-    due = [name for name in trail.saved if name in memory.indexable]
-    # An index that was never built is no fault while the prompt carries the fact.
-    unindexed = due and not trail.searchable
-    if trail.loaded and not (unindexed and memory.index.sources):
-        return memory.found("fact_loaded", trail.loaded)
-    if trail.cut_off and not (unindexed and memory.index.sources):
-        return memory.found("fact_cut_off", trail.cut_off)
-    if not due:
-        return memory.found("fact_in_skipped_file", trail.saved)
-    if not memory.search.enabled:
-        return memory.found("fact_search_off", due)
-    if memory.stored_index is None:
-        return memory.found("fact_untraceable", due)
-    if cannot_search(memory):
-        return key_finding(memory, "search_key_missing")
-    return memory.found("fact_not_indexed", due) if unindexed else memory.found("fact_searchable", trail.searchable)
+    if trail.loaded:
+        yield quoting(memory.found("fact_loaded", trail.loaded), trail.lines(trail.loaded), _other_sessions(trail))
+    if trail.searchable:
+        remarks = () if trail.loaded else _other_sessions(trail)
+        yield quoting(memory.found("fact_searchable", trail.searchable), trail.lines(trail.searchable), remarks)
+    if trail.loaded:
+        return
+
+    withheld = list(withheld_findings(memory, trail.saved))
+    yield from (each if trail.searchable and each.code in _BY_DESIGN else as_cause(each) for each in withheld)
+    if trail.cut_off:
+        yield quoting(memory.found("fact_cut_off", trail.cut_off), trail.lines(trail.cut_off))
+    if trail.searchable:
+        return
+
+    lines = trail.lines(trail.saved)
+    if trail.due and trail.stoppers:
+        yield from trail.stoppers
+        if all(finding.layer != "none" for finding in (*trail.stoppers, *withheld)):
+            yield quoting(memory.found("fact_search_off", trail.due), lines)
+    elif trail.due and memory.stored_index is None:
+        yield memory.found("fact_untraceable", trail.due)
+    elif trail.cut_off or any(finding.code not in _BY_DESIGN for finding in withheld):
+        return  # a reindex would not bring it into the prompt
+    elif trail.due:
+        yield quoting(memory.found("fact_not_indexed", trail.due), lines)
+    elif apart := [who for form, who in _KEPT_APART.items() if any(re.fullmatch(form, name) for name in trail.saved)]:
+        yield quoting(memory.found("fact_kept_apart", trail.saved), lines, apart)
+    elif not withheld:
+        yield quoting(memory.found("fact_in_skipped_file", trail.saved), lines)
+
+
+def _other_sessions(trail: Trail) -> Iterator[str]:
+    """The kinds that fare worse than the main chat, when no session was asked about."""
+    memory, install, agent = trail.memory, trail.memory.install, trail.memory.agent
+    for key in () if memory.session else _EXAMPLE_KEYS.values():
+        chat = chat_of(install, agent, key)
+        unseen = {name for name, obstacle in withheld_from(install, agent, chat).items() if obstacle.certain}
+        is_loaded = not unseen.issuperset(trail.loaded)
+        is_found = trail.searchable and not any(
+            one.certain for one in search_obstacles(install, agent, chat, memory.search)
+        )
+        kind = "Another private chat" if chat.kind == "private" else KINDS[chat.kind].capitalize()
+        if not is_loaded and not is_found:
+            yield f"{kind} is not given it, and cannot search for it"
+        elif not is_loaded and trail.loaded:
+            yield f"{kind} is not given it, and must search for it"
+
+
+def _outside(trails: Sequence[Trail]) -> Iterator[Finding]:
+    install = trails[0].memory.install
+    unused = "That is another install's workspace, or one that no agent uses"
+    places: dict[Path, tuple[Memory | None, str]] = dict.fromkeys(other_workspaces(install), (None, unused))
+    places |= {
+        folder: (trail.memory, why) for trail in trails for folder, why in stray_folders(install, trail.memory.agent)
+    }
+    phrase = trails[0].phrase
+    for folder, (memory, why) in places.items():
+        texts = {str(path): text for path in memory_files(folder) if phrase.is_in(text := read_note(path) or "")}
+        if lines := [line for path, text in texts.items() for line in phrase.lines_in(path, text)]:
+            code, agent = ("fact_saved_elsewhere", memory.agent) if memory else ("fact_kept_apart", None)
+            yield quoting(found(code, agent.role if agent else INSTALL, agent=agent, paths=texts), lines, [why])
+
+
+def _only_said(trail: Trail) -> Iterator[Finding]:
+    lines = trail.chats.lines if trail.chats else []
+    if trail.chats and not trail.chats.current:
+        yield quoting(trail.memory.found("fact_left_chat"), lines)
+    yield quoting(trail.memory.found("fact_only_in_chat"), lines)
+
+
+def _near(code: str, trails: Sequence[Trail], *, with_chats: bool) -> list[Finding]:
+    from runbook_lib.diagnosis.near import nearest, stems  # loading the ranking would slow every check
+
+    phrase = trails[0].phrase
+    lines = [line for trail in trails for line in trail.candidates()]
+    if with_chats:
+        lines += (line for trail in trails for line in lines_with(trail.memory.agent, stems(phrase)))
+    best = nearest(phrase, (line for line in lines if not phrase.is_in(line.text)))
+    return [quoting(found(code, INSTALL), best)] if best else []
+
+
+def _absent(code: str, near: list[Finding]) -> list[Finding]:
+    return [] if near else [found(code, INSTALL)]
 
 
 def _wrong_fact_faults(trail: Trail) -> Iterator[Finding]:
-    memory, agent = trail.memory, trail.memory.agent
+    memory, agent, chats = trail.memory, trail.memory.agent, trail.chats
     if trail.saved:
-        yield memory.found("wrong_fact_saved", trail.saved)
+        yield quoting(memory.found("wrong_fact_saved", trail.saved), trail.lines(trail.saved))
     elif trail.indexed:
-        yield memory.found("wrong_fact_indexed", trail.indexed)
-    if trail.chats and trail.chats.current:
-        yield found("wrong_fact_in_chat", agent.role, agent=agent, paths=trail.chats.current)
+        lines = [line for name, line in trail.earlier.items() if name in trail.indexed]
+        yield quoting(memory.found("wrong_fact_indexed", trail.indexed), lines)
+    if chats and chats.current:
+        yield quoting(found("wrong_fact_in_chat", agent.role, agent=agent, paths=chats.current), chats.lines)
+    elif chats and (lines := trail.indexed_chats):
+        paths = [line.place for line in lines]
+        if not chats.earlier:  # the chat itself is gone, so rebuilding the index drops it
+            yield quoting(found("wrong_fact_indexed", agent.role, agent=agent, paths=paths), lines)
+        elif "sessions" in memory.search.searched or any(".deleted." in name for name in (*paths, *chats.earlier)):
+            yield quoting(found("wrong_fact_in_indexed_chat", agent.role, agent=agent, paths=paths), lines)
 
 
 def _untraceable(trails: Sequence[Trail]) -> list[Finding]:
     return [
-        trail.memory.found("fact_untraceable")
+        trail.memory.found("fact_untraceable", trail.memory.oversized)
         for trail in trails
         if trail.memory.oversized or None in (trail.chats, trail.memory.stored_index, *trail.memory.others.values())
     ]

@@ -68,3 +68,5 @@ class FindingReceipt(ReasonReceipt):
 class Finding(FindingReceipt, Reason):
     agent: str | None = None  # private, like `paths`
     paths: tuple[str, ...] = ()
+    setting: str = ""  # KEY=JSON, as --set takes it, where that one change is the remedy
+    quotes: tuple[str, ...] = ()  # the lines of notes or chats that it is about

@@ -14,6 +14,7 @@ from runbook_lib.openclaw.releases import Dialect
 
 # Why a workspace path may not be the one that the agent really uses.
 Doubt = Literal["guessed", "relative", "unset_variable"]
+_Roster = dict[str, tuple[str, Mapping[str, Any]]]  # by id: the key of its entry, and the entry
 
 DATABASE_NAME = "openclaw-agent.sqlite"
 _WORKSPACE_IN_TEXT = re.compile(r"""["']?workspace["']?\s*:\s*["']([^"'\n]+)["']""")
@@ -29,7 +30,8 @@ class Agent:
     sessions: Path  # the folder that a reset takes for its chats, wherever they really are
     store: Path  # the list of its chats, with their transcripts beside it, as 2026.7 keeps them
     chat_database: Path | None  # where 2026.9 keeps them instead
-    settings: Mapping[str, Any]  # its own entry in the config
+    entry: str  # the key of its own entry in the config
+    settings: Mapping[str, Any]  # that entry
     doubt: Doubt | None
 
     @property
@@ -93,7 +95,7 @@ def agents_of(config: Config, around: Surroundings, *, guessed: bool = False) ->
     heir = _heir(config, roster, around.dialect)
     shared = text_of(config.get("agents.defaults.workspace"))
     agents = []
-    for number, (name, entry) in enumerate(roster.items(), 1):
+    for number, (name, (key, entry)) in enumerate(roster.items(), 1):
         if own := text_of(entry.get("workspace")):
             workspace = own
         elif name == heir:
@@ -113,6 +115,7 @@ def agents_of(config: Config, around: Surroundings, *, guessed: bool = False) ->
                 sessions=folder / "sessions",
                 store=store,
                 chat_database=_chat_database(store, name, heir) if around.dialect.chats_in_database else None,
+                entry=key,
                 settings=entry,
                 doubt="guessed" if guessed else _doubt(workspace),
             )
@@ -140,24 +143,25 @@ def _doubt(workspace: str) -> Doubt | None:
     return None if workspace == "~" or workspace.startswith(("/", "~/")) else "relative"
 
 
-def _roster(config: Config, dialect: Dialect) -> dict[str, Mapping[str, Any]]:
+def _roster(config: Config, dialect: Dialect) -> _Roster:
     entries, listed = config.get("agents.entries"), config.get("agents.list")
     if isinstance(entries, dict) and (dialect.roster_is_map or not listed):
-        pairs = list(entries.items())
+        named = [(name, f"agents.entries.{name}", entry) for name, entry in entries.items()]
     else:
-        pairs = [(e.get("id"), e) for e in listed if isinstance(e, dict)] if isinstance(listed, list) else []
-    roster: dict[str, Mapping[str, Any]] = {}
-    for name, entry in pairs:
+        numbered = enumerate(listed if isinstance(listed, list) else [])
+        named = [(entry.get("id"), f"agents.list[{n}]", entry) for n, entry in numbered if isinstance(entry, dict)]
+    roster: _Roster = {}
+    for name, key, entry in named:
         normal = text_of(name).lower()
         if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", normal):
             normal = re.sub(r"[^a-z0-9_-]+", "-", normal).strip("-")[:64]
-        roster.setdefault(normal or "main", entry if isinstance(entry, dict) else {})
-    return roster or {"main": {}}
+        roster.setdefault(normal or "main", (key, entry if isinstance(entry, dict) else {}))
+    return roster or {"main": ("agents.defaults", {})}
 
 
-def _heir(config: Config, roster: Mapping[str, Mapping[str, Any]], dialect: Dialect) -> str | None:
+def _heir(config: Config, roster: _Roster, dialect: Dialect) -> str | None:
     """The agent that inherits the default workspace, if any does."""
-    marked = [name for name, entry in roster.items() if entry.get("default") is True]
+    marked = [name for name, (_, entry) in roster.items() if entry.get("default") is True]
     if dialect.roster_is_map and len(roster) > 1 and config.get("agents.ownership") == "explicit":
         return None
     return next(iter(marked or roster))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from runbook_lib.files import is_absent
+from runbook_lib.gate.phrase import Line, Phrase
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.databases import UNREADABLE, broken_references, json_of, read, tables
 from runbook_lib.openclaw.install import Install
@@ -52,6 +53,27 @@ def read_index(install: Install, agent: Agent) -> Index | None:
         return read(agent.database, lambda connection: _read(connection, tested=tested))
     except UNREADABLE:
         return None
+
+
+def indexed_chats(agent: Agent, phrase: Phrase) -> list[Line]:
+    """The first line that holds a phrase in each transcript of the index."""
+    query = "SELECT CAST(path AS TEXT), CAST(text AS BLOB) FROM memory_index_chunks WHERE source = 'sessions'"
+
+    def search(connection: sqlite3.Connection) -> list[Line]:
+        found: dict[str, Line] = {}
+        for path, data in connection.execute(query):
+            if (
+                path not in found
+                and phrase.may_be_in(data or b"")
+                and phrase.is_in(text := data.decode(errors="replace"))
+            ):
+                found[path] = phrase.lines_in(path, text)[0]._replace(number=0)
+        return list(found.values())
+
+    try:
+        return read(agent.database, search)
+    except UNREADABLE:
+        return []
 
 
 def _read(connection: sqlite3.Connection, *, tested: bool) -> Index | None:

@@ -1,16 +1,28 @@
-"""What a new chat is given of the workspace's files, within OpenClaw's allowances."""
+"""What a chat is given of the workspace's files: by OpenClaw's rules, and by its own report of the last turn."""
 
 import math
 import os
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib.files import children, is_readable
 from runbook_lib.openclaw.agents import Agent
-from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.chats import Entry, skips_prompt_files
+from runbook_lib.openclaw.config import dig, text_of
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import read_text
+from runbook_lib.openclaw.policy import Chat, Obstacle, Setting, chat_of, model_of, setting_of, shared
+from runbook_lib.openclaw.search import OWN_PLUGIN, memory_plugin
+from runbook_lib.openclaw.trust import untrusted_files
 
+MEMORY_FILES = ("MEMORY.md", "USER.md")
+KINDS = {
+    "private": "a private chat",
+    "group": "a group or channel",
+    "job": "a scheduled job",
+    "subagent": "a sub-agent",
+}
 _FILE_ALLOWANCE = 20_000
 _TOTAL_ALLOWANCE = 60_000
 _SMALLEST_ALLOWANCE = 64
@@ -31,38 +43,159 @@ class Loaded(NamedTuple):
         return self.length > self.allowance
 
 
-def prompt_of(install: Install, agent: Agent) -> dict[str, Loaded]:
+class Report(NamedTuple):
+    """OpenClaw's own record of one turn."""
+
+    key: str
+    time: float  # in seconds
+    files: dict[str, tuple[int, int]]  # the characters that each had, and that the model was given
+
+    def knows(self, path: Path) -> bool:
+        return _changed(path) <= self.time
+
+
+def allowance_of(install: Install, agent: Agent) -> int:
+    """The characters that all files share."""
+    return _limit(install, agent, "bootstrapTotalMaxChars", _TOTAL_ALLOWANCE)
+
+
+def prompt_of(
+    install: Install, agent: Agent, *, without: Collection[str] = (), report: Report | None = None
+) -> dict[str, Loaded]:
     """By file name. The files share one allowance, and MEMORY.md comes last."""
-
-    def setting(key: str) -> object:
-        return dig(agent.settings, key) or install.config.get(f"agents.defaults.{key}")
-
-    def limit(key: str, default: int) -> int:
-        value = setting(key)
-        return int(value) if isinstance(value, int | float) and 1 <= value < math.inf else default
-
-    if setting("contextInjection") == "never":
-        return {}
-    each, left = limit("bootstrapMaxChars", _FILE_ALLOWANCE), limit("bootstrapTotalMaxChars", _TOTAL_ALLOWANCE)
+    each, left = _limit(install, agent, "bootstrapMaxChars", _FILE_ALLOWANCE), allowance_of(install, agent)
     present = {path.name: path for path in children(agent.workspace)}
+    if "MEMORY.md" in present:  # OpenClaw then takes the first run for finished
+        without = {*without, "BOOTSTRAP.md"}
     prompt = {}
     for name in install.dialect.prompt_files:
-        if name not in present or not is_readable(present[name]):
+        if name in without or name not in present or not is_readable(path := present[name]):
             continue
-        if (size := os.path.getsize(present[name])) > _LARGEST_FILE_BYTES:
+        if (size := os.path.getsize(path)) > _LARGEST_FILE_BYTES:
             prompt[name] = Loaded(size, 0, "")
             continue
-        text = read_text(present[name]) or ""
-        wide = text.rstrip().encode(_WIDE)
+        wide = (read_text(path) or "").rstrip().encode(_WIDE)
         length = len(wide) // 2
-        if _is_refused(install, present[name]):
+        if _is_refused(install, path):
             prompt[name] = Loaded(length, length, "", refused=True)
             continue
         own = install.dialect.user_allowance if name == "USER.md" else None
         allowance = min(each, own or each, left) if left >= _SMALLEST_ALLOWANCE else 0
+        had, given = report.files.get(name, (0, 0)) if report and report.knows(path) else (0, 0)
+        if had == length and 0 < given < min(length, allowance) - _SMALLEST_ALLOWANCE:
+            allowance = given  # files that a hook adds take their share too
         prompt[name] = Loaded(length, allowance, *_kept(name, wide, allowance))
         left -= min(length, allowance)
     return prompt
+
+
+def withheld_from(install: Install, agent: Agent, chat: Chat, report: Report | None = None) -> dict[str, Obstacle]:
+    """The files that the chat is not given, with the first reason for each. A report outweighs the rules."""
+    withheld: dict[str, Obstacle] = {}
+    for names, obstacle in _rules(install, agent, chat):
+        withheld = {name: obstacle for name in names if os.path.lexists(agent.workspace / name)} | withheld
+    if not report:
+        return withheld
+    if any(name in report.files for name in MEMORY_FILES):  # the plugin lets them through, whatever they hold
+        withheld = {name: obstacle for name, obstacle in withheld.items() if obstacle.code != "memory_plugin"}
+    absent = [name for name, obstacle in withheld.items() if obstacle.certain and name not in report.files]
+    expected = prompt_of(install, agent, without=absent)
+    for name in MEMORY_FILES:
+        if name not in expected or not expected[name].head or not report.knows(agent.workspace / name):
+            continue
+        if seen := _observed(report, name, expected[name], withheld.pop(name, None)):
+            withheld[name] = seen
+    return withheld
+
+
+def last_report(install: Install, agent: Agent, chat: Chat, entries: list[Entry]) -> Report | None:
+    """That of this chat, or else of the latest one like it. One that is older than the config proves nothing."""
+    since = config_changed(install)
+    # Such turns load no file, and leave their report in the chat all the same.
+    has_light_turns = setting_of(install, agent, "heartbeat.lightContext").value or _injection(install, agent).value
+    for entry in sorted(entries, key=lambda entry: entry.key != chat.key):
+        stored, other = dig(entry.data, "systemPromptReport"), chat_of(install, agent, entry.key)
+        time, files = dig(stored, "generatedAt"), dig(stored, "injectedWorkspaceFiles")
+        is_alike = (other.kind, other.sandbox) == (chat.kind, chat.sandbox) and chat.kind != "job"
+        if not (isinstance(time, int | float) and isinstance(files, list)) or time / 1000 < since:
+            continue
+        if (other.key == chat.key or is_alike) and (files or not has_light_turns):
+            return Report(entry.key, time / 1000, dict(_sizes(files)))
+    return None
+
+
+def guards_trust(install: Install) -> bool:
+    """Whether an untrusted file is withheld. With no memory plugin, nothing is."""
+    return install.dialect.checks_provenance and memory_plugin(install) == OWN_PLUGIN
+
+
+def config_changed(install: Install) -> float:
+    return max(map(_changed, (install.config.path, *install.config.includes)))
+
+
+def _sizes(files: list[Mapping[str, object]]) -> Iterator[tuple[str, tuple[int, int]]]:
+    for file in reversed(files):  # the workspace's own come before those of the same name that are added
+        had, given = dig(file, "rawChars"), dig(file, "injectedChars")
+        if isinstance(had, int) and isinstance(given, int) and not dig(file, "missing"):
+            yield text_of(dig(file, "name")), (had, given)
+
+
+def _observed(report: Report, name: str, expected: Loaded, suspected: Obstacle | None) -> Obstacle | None:
+    had, given = report.files.get(name, (0, 0))
+    if given and had == expected.length:
+        return None
+    if given:
+        evidence = f"The last turn of {report.key} got a {name} of {had:,} characters; ours has {expected.length:,}"
+        return Obstacle("prompt_unexplained", evidence, certain=False)
+    evidence = f"The last turn of {report.key} got no {name}"
+    if not suspected:
+        return Obstacle("prompt_unexplained", evidence)
+    code = "memory_plugin_withholds" if suspected.code == "memory_plugin" else suspected.code
+    return Obstacle(code, f"{suspected.evidence}\n{evidence}", suspected.setting)
+
+
+def _rules(install: Install, agent: Agent, chat: Chat) -> Iterator[tuple[Collection[str], Obstacle]]:
+    dialect, injection = install.dialect, _injection(install, agent)
+    if injection.value == "never" or (injection.value and skips_prompt_files(install, agent, chat.key)):
+        yield dialect.prompt_files, Obstacle("prompt_switched_off", str(injection), injection.to("always"))
+
+    given = {"job": dialect.job_files, "subagent": dialect.subagent_files}.get(chat.kind, dialect.prompt_files)
+    unseen = {name for name in dialect.prompt_files if name not in given}
+    if chat.kind == "group" and not dialect.groups_get_memory:
+        unseen.add("MEMORY.md")
+    yield unseen, Obstacle("session_gets_no_file", f"{chat.key} is {KINDS[chat.kind]}")
+
+    if guards_trust(install):
+        untrusted = set(untrusted_files(install))
+        for name in MEMORY_FILES:
+            if agent.workspace / name in untrusted:
+                yield [name], Obstacle("memory_untrusted", str(agent.workspace / name))
+    elif dialect.checks_provenance and memory_plugin(install):
+        slot = shared(install, "plugins.slots.memory")
+        yield MEMORY_FILES, Obstacle("memory_plugin", str(slot), slot.to(OWN_PLUGIN), certain=False)
+
+    model = model_of(install, agent)
+    if model.startswith(("openai/", "codex/")) and not install.config.get("models.providers.openai.baseUrl"):
+        yield ["MEMORY.md"], Obstacle("prompt_left_to_runtime", f"The model is {model}", certain=False)
+
+
+def _injection(install: Install, agent: Agent) -> Setting:
+    """Its value is None if the files are always loaded."""
+    setting = setting_of(install, agent, "contextInjection")
+    return Setting(setting.key, None) if setting.value == "always" else setting
+
+
+def _limit(install: Install, agent: Agent, key: str, default: int) -> int:
+    value = setting_of(install, agent, key).value
+    return int(value) if isinstance(value, int | float) and 1 <= value < math.inf else default
+
+
+def _changed(path: Path) -> float:
+    try:
+        stat = path.stat()
+    except OSError:
+        return math.inf
+    return max(stat.st_mtime, stat.st_ctime)
 
 
 def _is_refused(install: Install, path: Path) -> bool:

@@ -25,6 +25,12 @@ class Dialect:
     keywords_by_default: bool  # with no provider set and no key, notes are still indexed, for keyword search
     binds_key_to_address: bool  # a provider's own key is not sent to another remote.baseUrl
     prompt_files: tuple[str, ...]  # loaded into every new chat, in this order
+    job_files: tuple[str, ...]  # those of them that a scheduled job gets
+    subagent_files: tuple[str, ...]
+    groups_get_memory: bool  # MEMORY.md is loaded in groups and channels too
+    checks_provenance: bool  # MEMORY.md and USER.md are loaded only if the memory plugin vouches for them
+    search_waits_for_index: bool  # otherwise the search that notices an edit still misses it
+    indexes_chats_unasked: bool  # while all private chats are one, for rememberAcrossConversations
     user_allowance: int | None  # characters of USER.md in the prompt, if it has a limit of its own
     loads_inner_links: bool  # a prompt file may be a link to another file of the workspace
     user_template: str  # SHA-256 of the USER.md that a new workspace gets
@@ -65,6 +71,12 @@ DIALECTS = (
         keywords_by_default=True,
         binds_key_to_address=True,
         prompt_files=("AGENTS.md", "SOUL.md", "IDENTITY.md", "USER.md", "BOOTSTRAP.md", "MEMORY.md"),
+        job_files=("AGENTS.md", "SOUL.md", "IDENTITY.md", "USER.md"),
+        subagent_files=("AGENTS.md",),
+        groups_get_memory=False,
+        checks_provenance=True,
+        search_waits_for_index=False,
+        indexes_chats_unasked=True,
         user_allowance=4000,
         loads_inner_links=False,
         user_template="46e0d8c937df7b104de97a23c58537292672654194879ca9f76b02075e022555",
@@ -95,6 +107,12 @@ DIALECTS = (
             *("AGENTS.md", "SOUL.md", "TOOLS.md", "IDENTITY.md"),
             *("USER.md", "HEARTBEAT.md", "BOOTSTRAP.md", "MEMORY.md"),
         ),
+        job_files=("AGENTS.md", "SOUL.md", "TOOLS.md", "IDENTITY.md", "USER.md"),
+        subagent_files=("AGENTS.md", "TOOLS.md"),
+        groups_get_memory=True,
+        checks_provenance=False,
+        search_waits_for_index=True,
+        indexes_chats_unasked=False,
         user_allowance=None,
         loads_inner_links=True,
         user_template="e418ca9a680553b3ad8f54aecb0d403330810bb77826ab5251cc1dc13368fe16",

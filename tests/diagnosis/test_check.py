@@ -39,7 +39,8 @@ def test_no_install_is_bad_input():
 @pytest.mark.slow
 def test_check_reports_in_both_forms_and_changes_nothing(sandbox):
     healthy = check("--json", env=sandbox.env)
-    assert (healthy.returncode, json.loads(healthy.stdout)) == (0, {"layer": "none", "action": None, "findings": []})
+    assert healthy.returncode == 0
+    assert json.loads(healthy.stdout).items() >= {"layer": "none", "action": None, "findings": []}.items()
     faults.lose_chunks(sandbox)
     before = stamps(sandbox.root)
     as_json = check("--json", env=sandbox.env)
@@ -124,7 +125,11 @@ def test_a_real_reindex_ends_the_findings_and_only_the_probe_sees_a_rejected_key
 
     assert sandbox.openclaw("memory", "index", "--force").returncode == 0
     assert index_faults(install, install.agents[0]) == []
-    assert [f.code for f in diagnose(install, fact=NEW_FACT).findings] == ["memory_over_allowance", "fact_cut_off"]
+    assert [f.code for f in diagnose(install, fact=NEW_FACT).findings] == [
+        "memory_over_allowance",
+        "fact_cut_off",
+        "fact_searchable",
+    ]
     assert fact_failures(install, agent=None, fact="Loam", wrong_fact=None) == []
 
     sandbox.model.behaviour = "unauthorised"

@@ -190,7 +190,7 @@ def test_chat_copies_alone_make_no_fault_of_an_unset_provider_until_a_fact_needs
     (sandbox.workspaces["main"] / "memory").mkdir()
     (sandbox.workspaces["main"] / "memory/2026-03-10-0712.md").write_text(faults.NEW_FACT)
     assert verdict() == HEALTHY
-    expected = "reindex" if install().dialect.keywords_by_default else "repair_config"
+    expected = None if install().dialect.keywords_by_default else "repair_config"
     assert verdict(fact=faults.NEW_FACT)[2] == expected
 
 

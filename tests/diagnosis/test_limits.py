@@ -33,7 +33,7 @@ def test_a_note_below_a_thousand_folders_and_beside_a_link_loop_is_found(workspa
         for _ in range(1100):
             os.mkdir(folder := folder / "d")
         (folder / "deep.md").write_text(faults.NEW_FACT)
-        assert finding("index_lagging", fact=faults.NEW_FACT).paths == (str(folder / "deep.md"),)
+        assert finding("index_lagging").paths == (str(folder / "deep.md"),)
         assert folder / "deep.md" in memory_files(workspace)
     finally:
         remove_tree(workspace / "memory/d")

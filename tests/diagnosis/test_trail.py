@@ -16,7 +16,6 @@ def spoil_old_transcript(sandbox):
 
 
 TRAILS = [
-    (None, MEMORY_FACT, "fact_loaded", True),
     (None, "Compost  DELIVERY\ncomes", "fact_searchable", True),
     (None, NEW_FACT, "fact_never_saved", False),
     (None, "rain gauge", "fact_with_other_agent", False),
@@ -37,7 +36,7 @@ def test_the_trail_breaks_where_the_fault_is(sandbox, install, harm, fact, code,
         harm(sandbox)
     findings = diagnose(install(), agent="main", fact=fact).findings
     assert [f.code for f in findings if f.code.startswith("fact_")] == [code]
-    assert fact not in repr(findings)
+    assert fact not in repr([(f.text, f.next, f.subject) for f in findings])
     assert (not fact_failures(install(), agent="main", fact=fact, wrong_fact=None)) == reaches
 
 

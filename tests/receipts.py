@@ -113,6 +113,7 @@ def every_kind():
         "undone": undone(reset),
         "half_undone": undone(reset, finished=False),
         "rejected": changed(receipts_in(State.READY_TO_RESET), "approval", decision="rejected"),
+        "closed": receipts_in(State.MEMORY_UNVERIFIED, closed_at=NOW),
         "asserted": changed(
             receipts_in(State.VERIFIED_REPAIR, action="new_session", drill=True),
             "diagnosis",

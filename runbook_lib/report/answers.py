@@ -10,7 +10,6 @@ from runbook_lib.gate.vocabulary import ACTIONS, RESOLVED, SYMPTOMS, VERIFIED, L
 from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import PlanReceipt, Receipts, UndoReceipt
 from runbook_lib.report.document import Answer, Answers, Task
-from runbook_lib.report.tables import fate
 from runbook_lib.report.timeline import fully_undone
 from runbook_lib.report.words import (
     BASES,
@@ -34,7 +33,6 @@ _ORIGINS = {
     "snapshot": "a snapshot",
     "index": "the search index",
     "dreaming": "OpenClaw's own backup of it",
-    "operator": "a file that the operator gave",
 }
 
 
@@ -109,24 +107,28 @@ def _done(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
 
 
 def _why_not_run(receipts: Receipts, found: Assessment) -> str:
-    if receipts.approval and receipts.approval.decision == "rejected":
+    if receipts.rejected:
         return "was planned, and rejected"
     if found.state is State.OVER_SCOPED:
         return "was refused"
+    if receipts.closed:
+        return "never ran, as the incident was closed"
     if found.verdict.rule is Rule.BLOCKED:
         return "was planned, and cannot run"
     return "is planned, and has not run" if receipts.plan else "has not been planned or run"
 
 
 def _mended(plan: PlanReceipt) -> Iterator[str]:
-    """What a repair did to the files that it is about. Only for one that ran to its end as planned."""
-    changes = Counter((t.layer, fate(t), getattr(t, "origin", "")) for t in plan.targets if t.layer in _FILES)
-    for (layer, happened, origin), amount in changes.items():
-        files = f"One {_FILES[layer]}" if amount == 1 else count(amount, _FILES[layer])
-        if origin:
+    """What a repair did. Only for one that ran to its end as planned."""
+    written = Counter((_FILES[t.layer], t.origin) for t in plan.targets if t.origin and t.layer in _FILES)
+    for (noun, origin), amount in written.items():
+        files, were = (f"One {noun}", "was") if amount == 1 else (count(amount, noun), "were")
+        if origin == "operator":
+            yield f"{files} {were} written as the operator asked."
+        else:
             yield f"{files} came back, from {_ORIGINS.get(origin, origin)}."
-        elif happened in ("created", "replaced", "changed", "deleted"):
-            yield f"{files} {'was' if amount == 1 else 'were'} {happened}."
+    if plan.steps and not written:
+        yield f"Its steps: {_some(plan.steps, 3)}"
 
 
 def _verified(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
@@ -139,7 +141,9 @@ def _verified(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     if not receipts.execution.finished_at:
         return Mark("No", "bad"), "The checks come after the action, which has not finished."
     if not receipts.verification:
-        return Mark("Not yet", "wait"), "The checks have not run to their end."
+        return Mark("No", "warn") if receipts.closed else Mark(
+            "Not yet", "wait"
+        ), "The checks have not run to their end."
     passed = sum(getattr(found.evidence, check) for check in CHECKS)
     return Mark("No", "bad"), f"{passed} of the {len(CHECKS)} checks passed. {_some(found.notes)}"
 
@@ -186,8 +190,10 @@ def _open(receipts: Receipts, found: Assessment, items: Sequence[Task]) -> tuple
     tasks = f" {count(waiting, 'action item')} to do." if waiting else ""
     if fully_undone(receipts):
         return Mark("The fault", "warn"), f"Whatever the action had mended, the undo took back. {found.next}{tasks}"
-    if receipts.approval and receipts.approval.decision == "rejected":
+    if receipts.rejected:
         return Mark("The fault", "warn"), f"This incident mended nothing, as its plan was rejected.{tasks}"
+    if receipts.closed and found.state not in RESOLVED and not receipts.undone:
+        return Mark("The fault", "warn"), f"The incident was closed with no proof that anything was mended.{tasks}"
     if found.state not in RESOLVED:
         why = "" if receipts.execution else _some(found.notes)
         return Mark("The incident", "warn"), f"{why or standing(receipts, found).word + '.'} Next: {found.next}{tasks}"

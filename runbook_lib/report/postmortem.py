@@ -192,6 +192,8 @@ def _changes(receipts: Receipts) -> Iterator[Block]:
     if not (plan := receipts.plan):
         return
     yield tables.targets(receipts)
+    if plan.steps and not (plan.blockers or plan.overreach):
+        yield tables.steps(receipts)
     for heading, reasons in tables.plan_reasons(plan):
         yield from _listed(heading, reasons)
     if not (execution := receipts.execution):
@@ -199,6 +201,7 @@ def _changes(receipts: Receipts) -> Iterator[Block]:
     if (removals := tables.removals(receipts)).rows:
         yield from (Heading("What was removed"), removals)
     yield from _listed("Where the result differs from the plan", execution.deviations)
+    yield from _listed("Remarks on the action", execution.remarks)
     if not execution.finished_at:
         yield from (Heading("How far the action got"), tables.journal(receipts))
 

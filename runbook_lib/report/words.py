@@ -73,7 +73,7 @@ STATES = {
 _BY_REASON = {
     assessment.NOT_DIAGNOSED.code: Mark("Not diagnosed yet", "wait"),
     assessment.BACKUP_OUTDATED.code: Mark("The new plan needs a new backup", "wait"),
-    assessment.REJECTED.code: Mark("The plan was rejected", "plain"),
+    assessment.CLOSED.code: Mark("Closed, with no proven recovery", "plain"),
     assessment.REVOKED.code: Mark("The approval was withdrawn", "plain"),
     assessment.EXPIRED.code: Mark("The approval has expired", "warn"),
     assessment.UNFINISHED.code: Mark("The action has not finished", "bad"),
@@ -88,6 +88,8 @@ _UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s"))
 
 def standing(receipts: Receipts, found: assessment.Assessment) -> Mark:
     """Where an incident stands, in a few plain words."""
+    if receipts.rejected:
+        return Mark("The plan was rejected", "plain")
     if found.reasons[0] in _BY_REASON:
         return _BY_REASON[found.reasons[0]]
     if found.verdict.rule is Rule.NO_BACKUP and not receipts.backup:

@@ -108,7 +108,7 @@ class Debrief(NamedTuple):
 
 
 def debrief(environ: Mapping[str, str]) -> Debrief:
-    """Of the sandbox with this environment. It is looked at afresh: a verified incident may have mended nothing."""
+    """Call it inside the sandbox. The install is looked at afresh: a verified incident may have mended nothing."""
     home = Path(environ["RUNBOOK_HOME"])
     puzzle = puzzle_for(json.loads((home / _DEALT).read_bytes()))
     install = locate(environ, environ["RUNBOOK_PROFILE"])
@@ -161,7 +161,7 @@ def _outcome(record: Record, found: Assessment, *, right: bool) -> str:
         return "It ran, and you undid it."
     if record.execution:
         return "It ran, and its checks passed." if found.state in VERIFIED else "It ran, but recovery is not proven."
-    if record.approval and record.approval.decision != "approved":
+    if record.closed or (record.approval and record.approval.decision == "revoked"):
         return "You said no to it, though it was the one to take." if right else "You were right to say no to it."
     if found.state in (State.UNCERTAIN, State.OVER_SCOPED, State.RESET_PLAN_BLOCKED):
         return f"The runbook stopped, and changed nothing: {lower_first(found.why)}"

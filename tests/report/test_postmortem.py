@@ -15,7 +15,7 @@ from runbook_lib.report.document import as_html, as_markdown
 from runbook_lib.report.postmortem import postmortem_of, write_and_show, write_postmortem
 from runbook_lib.report.timeline import chart_of, seconds_waiting, seconds_working, spans_of
 from runbook_lib.report.words import duration, sentences
-from tests.receipts import NOW, OPENED, changed, every_kind, receipts_in, stored, undone
+from tests.receipts import NOW, OPENED, changed, every_kind, interrupted, receipts_in, stored, undone
 
 KINDS = every_kind()
 LOST_MEMORY = _LAYER_GOES[Layer.WORKSPACE]
@@ -66,6 +66,7 @@ def test_the_twin_has_every_word_of_the_page(kind):
         "memory_unverified": ["The databases", "A reset", "No", "Only as planned", "The incident"],
         "interrupted": ["The databases", "Part of an action", "No", "Not known", "The incident"],
         "undone": ["The databases", "Undone", "No", "Put back", "The fault"],
+        "closed": ["The databases", "A reset", "No", "Only as planned", "The fault"],
         "half_undone": ["The databases", "Partly undone", "No", "Not known", "The incident"],
     }.items(),
 )
@@ -97,6 +98,22 @@ def test_an_undo_that_only_took_a_note_away_is_not_called_put_back():
     lost = postmortem_of(receipts.model_copy(update={"undos": (undo,)}), NOW, {}).opening[0].items[3]
     assert lost.short.word == "Taken away again"
     assert lost.long == "The undo took away 1 file or folder, which a snapshot now holds."
+
+
+@pytest.mark.parametrize(
+    ("origins", "words"),
+    [
+        (["git"], "One note came back, from git."),
+        (["index", "index", None], "2 notes came back, from the search index."),
+        (["operator"], "One note was written as the operator asked."),
+    ],
+)
+def test_the_first_screen_says_what_a_repair_did_but_only_once_it_has_done_it(origins, words):
+    receipts = receipts_in("verified_repair", action="repair_memory")
+    receipts = changed(receipts, "plan", targets=[receipts.plan.targets[0].but(origin=one) for one in origins])
+    assert postmortem_of(receipts, NOW, {}).opening[0].items[1].long.endswith(f"ran. {words}")
+    for otherwise in (undone(receipts), interrupted(receipts), receipts.but(execution=None, verification=None)):
+        assert words not in as_markdown(postmortem_of(otherwise, NOW, {}))
 
 
 def test_a_page_written_during_a_stage_says_that_it_may_be_behind():

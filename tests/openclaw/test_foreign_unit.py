@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
-
 from runbook_lib.actions.reset.known_failures import known_failures
+
 from runbook_lib.openclaw import gateway as service
 from runbook_lib.openclaw.install import locate
 from runbook_lib.openclaw.releases import TESTED

@@ -6,8 +6,8 @@ import re
 from datetime import timedelta
 
 import pytest
-from runbook_lib.actions.reset.consequences import _LAYER_GOES
 
+from runbook_lib.actions.reset import _LAYER_GOES
 from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.vocabulary import Layer, State
 from runbook_lib.incident.assessment import assess

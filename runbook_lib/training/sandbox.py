@@ -144,14 +144,8 @@ class Sandbox:
 
     @classmethod
     def _mark(cls, toolchain: Toolchain, root: Path, agents: int) -> Self:
-        for folder in ("cwd", "programs"):
-            (root / folder).mkdir(parents=True)
-        # Links, since the folder of either program may hold another version of the other.
-        (root / "programs/openclaw").symlink_to(toolchain.openclaw)
-        (root / "programs/node").symlink_to(toolchain.node)
-        for name, answer in _SERVICE_MANAGERS.items():
-            (program := root / "programs" / name).touch(mode=0o700)
-            program.write_text(f"#!/bin/sh\n{answer}\nexit 1\n")
+        (root / "cwd").mkdir(parents=True)
+        link_programs(toolchain, root)
         model_port, gateway_port = _free_ports(2)
         marker = {
             "root": str(root),
@@ -207,6 +201,16 @@ class Sandbox:
                     process.wait(timeout=60)
                 except subprocess.TimeoutExpired:
                     os.killpg(process.pid, signal.SIGKILL)
+
+
+def link_programs(toolchain: Toolchain, root: Path) -> None:
+    (root / "programs").mkdir()
+    # Links, since the folder of either program may hold another version of the other.
+    (root / "programs/openclaw").symlink_to(toolchain.openclaw)
+    (root / "programs/node").symlink_to(toolchain.node)
+    for name, answer in _SERVICE_MANAGERS.items():
+        (program := root / "programs" / name).touch(mode=0o700)
+        program.write_text(f"#!/bin/sh\n{answer}\nexit 1\n")
 
 
 def _build(toolchain: Toolchain, root: Path, agents: int) -> None:

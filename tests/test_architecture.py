@@ -70,6 +70,17 @@ def test_only_the_openclaw_part_and_the_drill_spell_out_an_openclaw_command():
     assert parts - {"training"} == {"openclaw"}
 
 
+def test_only_the_openclaw_part_and_the_drill_know_how_its_releases_differ():
+    knowing = re.compile(r"\bdialect\b|\bDIALECTS\b|dialect_of")
+    parts = {module.parts[0] for module in MODULES if knowing.search((PACKAGE / module).read_text())}
+    assert parts - {"training"} == {"openclaw"}
+
+
+def test_the_work_takes_the_environment_from_the_install_that_it_is_given():
+    inner = [module for module in MODULES if module.parts[0] in ("openclaw", "diagnosis", "actions", "stages")]
+    assert [module for module in inner if "os.environ" in (PACKAGE / module).read_text()] == []
+
+
 @pytest.mark.parametrize("action", ACTIONS)
 def test_every_action_has_its_module(action):
     assert list(PACKAGE.glob(f"actions/{ACTIONS[action].module}*"))

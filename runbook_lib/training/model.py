@@ -18,6 +18,7 @@ Json = dict[str, Any]
 MODEL_ID = "scripted-1"
 # What verification asks, and what the lessons and the benchmark ask by hand.
 _SEARCH = re.compile(r'^SEARCH (".*")$', re.MULTILINE)
+_SAVE = re.compile(r'SAVE (\S+) (".*")$', re.MULTILINE)  # a file, and its whole new text
 _TASK = re.compile(r'TASK query="(?P<words>[^"\n]+)" out=(?P<file>\S+)')
 # A search result is JSON, at times inside more JSON, so its lines end in an escaped newline or a quote.
 _LINE_END = re.compile(r'\\+n|\\*"|\n')
@@ -82,6 +83,9 @@ def _next_message(request: Json, behaviour: Behaviour) -> Json:
     if tasks := _TASK.findall(asked):
         words, file = tasks[-1]
         return _search_and_write(request, words, file, results, behaviour)
+    if (saves := _SAVE.findall(asked)) and not results:
+        path, text = saves[-1]
+        return _call(request, "write", path=path, content=json.loads(text))
     return {"content": "OK"}
 
 

@@ -132,6 +132,13 @@ class Sandbox:
         route = () if is_ready(self.gateway_port) else ("--local",)
         return self._must("agent", *route, "--agent", agent, "--json", "--message", text)
 
+    def save(self, agent: str, name: str, line: str) -> subprocess.CompletedProcess[str]:
+        """One turn in which the agent adds a line to a note with its own tool, so that OpenClaw records the write."""
+        note = self.workspaces[agent] / name
+        return self.chat(
+            agent, f"SAVE {name} {json.dumps((note.read_text() if note.exists() else '') + line + chr(10))}"
+        )
+
     @contextmanager
     def gateway(self) -> Iterator[subprocess.Popen[str]]:
         """A foreground gateway, ready on entry and gone on exit."""

@@ -18,7 +18,7 @@ from runbook_lib.incident.approval import approve, reject
 from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.retention import stored_snapshots
 from runbook_lib.stages import canary, execute, undo
-from tests.incidents import at_approval, bare_install
+from tests.incidents import at_approval, bare_install, diagnosed
 
 SECRET = b"TOKEN=a-new-secret\n"
 
@@ -113,3 +113,28 @@ def test_what_has_replaced_a_folder_made_for_the_canary_is_not_ours(replace):
     replace(folder)
     canary.remove(case)
     assert os.path.lexists(folder)
+
+
+def test_any_incident_can_be_closed_and_then_holds_no_snapshot_or_secret():
+    unverified = acted(at_approval(layer="credentials", action="renew_token", fact="the shed is locked"))
+    unplanned = diagnosed(fact="the shed is locked")
+    assert {unverified.id, unplanned.id} <= {one.needed_by for one in stored_snapshots(None)}
+    for case in (unverified, unplanned):
+        reject(case, by="operator")
+        assert case.assess().reasons[0] == "closed"
+    assert {one.needed_by for one in stored_snapshots(None)} == {None}
+
+    unverified.forget_request()
+    assert "shed" not in (unverified.folder / "record.json").read_text()
+    assert unverified.assess().state == "memory_unverified"
+
+
+def test_an_incident_that_ends_at_its_diagnosis_keeps_no_phrase():
+    case = diagnosed(layer="", action="", fact="hunter2 is the password")
+    assert "hunter2" not in (case.folder / "record.json").read_text()
+
+
+def test_a_fault_in_the_files_contradicts_the_word_that_nothing_has_failed(token):
+    (database := token.parent / "state/openclaw.sqlite").parent.mkdir()
+    database.write_bytes(b"\xa5" * 4096)
+    assert diagnosed(layer="none", action="").assess().state == "uncertain"

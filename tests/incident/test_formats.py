@@ -58,7 +58,11 @@ def what_the_owner_has(sandbox):
 
 def messages(case):
     install = case.resolve()
-    return {chat.key: chat.messages for chat in sessions_of(install, install.agents[0]) or () if chat.messages and ":runbook-" not in chat.key}
+    return {
+        chat.key: chat.messages
+        for chat in sessions_of(install, install.agents[0]) or ()
+        if chat.messages and ":runbook-" not in chat.key
+    }
 
 
 def test_a_record_of_format_1_opens_whole():

@@ -18,7 +18,7 @@ from runbook_lib.incident.request import Request
 from runbook_lib.openclaw.agents import guess_config
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.reset import onboarding_commands
-from runbook_lib.openclaw.trust import untrusted_files
+from runbook_lib.openclaw.trust import is_trust_unknown, untrusted_files
 
 LAST_COPIES_GO = reason(
     "last_copies_leave_index",
@@ -121,12 +121,11 @@ def last_copies(
 
 def trust_regained(install: Install, *, but: Container[Path] = ()) -> list[Reason]:
     """For a plan that discards the shared database. `but` names the files that its successor distrusts too."""
-    untrusted = untrusted_files(install)
-    if untrusted is None:
+    if is_trust_unknown(install):
         loaded = [workspace / name for workspace in install.workspaces for name in ("MEMORY.md", "USER.md")]
         warning, paths = TRUST_UNKNOWN, [path for path in loaded if path.exists()]
     else:
-        warning, paths = TRUSTED_AGAIN, untrusted
+        warning, paths = TRUSTED_AGAIN, untrusted_files(install)
     regained = [str(path) for path in paths if path not in but]
     return [warning.listing(regained)] if regained else []
 

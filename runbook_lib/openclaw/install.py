@@ -19,6 +19,7 @@ from runbook_lib.openclaw.databases import rows
 from runbook_lib.openclaw.host import Host, Output, does_not_start, packaged_version
 from runbook_lib.openclaw.memory import hash_of, memory_files
 from runbook_lib.openclaw.releases import DIALECTS, VERSION, Dialect, dialect_of
+from runbook_lib.places import private_folder
 
 _PATH_VARIABLES = (
     "OPENCLAW_HOME",
@@ -119,6 +120,8 @@ class Install:
         environ = {name: value for name, value in self.environ.items() if name not in (*_ELSEWHERE, "FORCE_COLOR")}
         if self.dialect.moves_legacy_state and self.state.name == STATE_NAMES[1]:
             environ["OPENCLAW_STATE_DIR"] = str(self.state)
+        if self.host.owner:  # root's cache does not belong in their home, and 2026.9 refuses one that is theirs
+            environ["XDG_CACHE_HOME"] = str(private_folder("cache"))
         profile = ["--profile", self.profile] if self.profile else []
         return [str(self.host.program), *profile, *args], environ | _QUIET
 
@@ -132,8 +135,8 @@ class Install:
             self.hand_over()
 
     def hand_over(self) -> None:
-        """After root has written to another user's install. OpenClaw keeps a cache in the home, too."""
-        self.host.hand_over([*self.roots, self.home / ".cache"])
+        """After root has written to another user's install."""
+        self.host.hand_over(self.roots)
 
     def version(self) -> str:
         """Of the program, which need not be the one that wrote these files."""

@@ -55,11 +55,13 @@ def provenance_of(install: Install, database: Path | None = None) -> list[Proven
     ]
 
 
-def untrusted_files(install: Install) -> list[Path] | None:
-    """None if there may be some, in a database that is damaged."""
-    if install.dialect.records_provenance and is_damaged(install.database):
-        return None
+def untrusted_files(install: Install) -> list[Path]:
     return [record.path for record in provenance_of(install) if not record.trusted and record.path.exists()]
+
+
+def is_trust_unknown(install: Install) -> bool:
+    """Whether there may be untrusted files that a damaged database no longer names."""
+    return install.dialect.records_provenance and is_damaged(install.database)
 
 
 def keep_trusted(install: Install, paths: Iterable[str]) -> None:

@@ -2,11 +2,10 @@
 
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
-from runbook_lib import diagnosis, snapshot
+from runbook_lib import diagnosis
 from runbook_lib.gate.rules import CHECKS
 from runbook_lib.incident.case import Case
 from runbook_lib.openclaw.gateway import writers
@@ -68,9 +67,6 @@ def test_a_chat_starts_afresh_without_a_gateway_and_leaves_no_copy_in_memory(mak
     with verified(sandbox, replace(SCENARIOS["drifted_chat"], surroundings=nullcontext)) as case:
         assert faults.NEW_FACT in memory.read_text()
         assert not writers(case.resolve())
-        copy = snapshot.load(Path(case.read().archives[-1]))
-        (path,) = copy.entries
-        assert faults.WRONG_FACT.encode() in snapshot.read_file(copy, path)
-        assert not Path(path).exists()
+        assert not [note for note in memory.parent.rglob("*.md") if faults.WRONG_FACT in note.read_text()]
         assert "wrong_fact_in_chat" in faults_after_undo(case)
         assert memory.read_text() == NOTES["main"]["MEMORY.md"]

@@ -125,7 +125,7 @@ def test_any_incident_can_be_closed_and_then_holds_no_snapshot_or_secret():
     assert {one.needed_by for one in stored_snapshots(None)} == {None}
 
     unverified.forget_request()
-    assert "shed" not in (unverified.folder / "record.json").read_text()
+    assert "is locked" not in (unverified.folder / "record.json").read_text()
     assert unverified.assess().state == "memory_unverified"
 
 

@@ -33,9 +33,8 @@ def app() -> None:
 @click.option("--memory", is_flag=True, help="Notes and config alone, and only if they have changed.")
 @backup_dir_option
 @profile_option
-@program_option
 @json_flag
-def create(memory: bool, backup_dir: Path | None, profile: str | None, openclaw: str | None, as_json: bool) -> None:
+def create(memory: bool, backup_dir: Path | None, profile: str | None, as_json: bool) -> None:
     """Snapshot the whole install, and read it back. A running gateway is not disturbed."""
     from runbook_lib import snapshot
     from runbook_lib.openclaw.install import require_install
@@ -45,6 +44,9 @@ def create(memory: bool, backup_dir: Path | None, profile: str | None, openclaw:
 
     install, folder = require_install(os.environ, profile), snapshot_folder(backup_dir)
     label, roots = (MEMORY_ONLY, memory_only(install)) if memory else (WHOLE_INSTALL, whole_install(install))
+    for agent in install.agents:
+        if not os.path.isdir(agent.workspace):
+            say(f"Agent {agent.id} has no workspace at {agent.workspace}, so the snapshot holds none of its notes.")
     if memory and (taken := snapshot.still_current(roots, folder, label=label)):
         return _report(taken, f"Nothing has changed since {taken.archive}", as_json, written=False)
     with progress_bar("Snapshot") as progress:

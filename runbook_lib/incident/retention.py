@@ -160,6 +160,7 @@ def prune(doomed: Collection[Path]) -> None:
         snapshot.delete(archive)
     for store in _spent(doomed):
         remove_tree(store.staged)
+        store.forget_request()
 
 
 def _spent(doomed: Collection[Path]) -> Iterator[Store]:

@@ -44,6 +44,21 @@ def test_a_home_behind_a_link_can_be_snapshotted_and_reset_with_the_default_fold
     assert at_approval().read().backup.snapshot
 
 
+@pytest.mark.parametrize("toolchain", ["2026.7.1-2"], indirect=True)
+def test_a_profile_without_a_version_stamp_has_its_workspace_where_its_release_keeps_it(toolchain, monkeypatch):
+    home = Path(os.environ["HOME"])
+    for name, text in {".openclaw-work/openclaw.json": "{}", ".openclaw/workspace-work/MEMORY.md": "- Oak.\n"}.items():
+        (home / name).parent.mkdir(parents=True)
+        (home / name).write_text(text)
+    monkeypatch.setenv("PATH", str(home))
+    assert "holds none of its notes" in runbook("snapshot", "create", "--profile", "work", code=0).stderr
+
+    monkeypatch.setenv("PATH", str(toolchain.openclaw.parent))
+    taken = snapshot.load(Path(answer("create", "--profile", "work")["archive"]))
+    assert snapshot.read_file(taken, str(home / ".openclaw/workspace-work/MEMORY.md")) == b"- Oak.\n"
+    assert "fact_loaded" in runbook("check", "--profile", "work", "--fact", "Oak", "--json").stdout
+
+
 def test_a_workspace_that_is_a_loop_of_links_is_stored_as_those_links():
     state = bare_install()
     (state / "workspace").rename(state / "was")

@@ -119,9 +119,11 @@ def test_it_names_lost_undos_spares_what_is_needed_and_then_drops_the_secrets():
     assert answer("prune", "--keep", "0", "--yes")["last_copies"] == []
     assert set(left()) == {*unfinished.read().archives, newest, record.undos[0].before.archive}
     assert late.exists()
+    assert "4711" in (finished.folder / "record.json").read_text()
 
     taken_at(now())
     assert answer("prune", "--keep", "0")["last_copies"] == [{"path": str(late), "lines": 1}]
     answer("prune", "--keep", "0", "--yes")
     assert not finished.staged.exists()
+    assert "4711" not in (finished.folder / "record.json").read_text()
     # FORGET assert "4711" not in (finished.folder / "record.json").read_text()

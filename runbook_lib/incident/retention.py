@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.files import bytes_in, is_readable, remove_tree, sha256_of
+from runbook_lib.gate.rules import Rule
 from runbook_lib.gate.vocabulary import ACTIONS, RESOLVED
 from runbook_lib.incident.assessment import OVERTAKEN, assess
 from runbook_lib.incident.record import Record
@@ -191,7 +192,7 @@ def _is_finished(record: Record) -> bool:
         return False
     found = assess(record, now())
     closed = record.undone or record.closed or OVERTAKEN.code in found.reasons
-    return found.state in RESOLVED or found.verdict.rule <= 2 or closed
+    return found.state in RESOLVED or found.verdict.rule <= Rule.NOT_PERMITTED or closed
 
 
 def _undos(record: Record) -> Iterator[tuple[str, str]]:

@@ -258,9 +258,9 @@ class _Packer:
         return row
 
     def _file(self, entry: Entry) -> Entry | None:
-        start, may_change = self._stream.position, self._live or self._in_use(entry.path)
+        start, may_change = self._stream.position, self._live or bool(self._in_use(entry.path))
         try:
-            if row := self._as_scanned(entry, entry.path, avoid_databases=self._live):
+            if row := self._as_scanned(entry, entry.path, avoid_databases=may_change):
                 return row
             if may_change:
                 self._stream.rewind(start)

@@ -62,11 +62,12 @@ def path(tmp_path):
     return tmp_path / "odd ?#% folder/agent.sqlite"
 
 
-def test_a_database_being_written_is_captured_whole(path, backups, tmp_path):
+@pytest.mark.parametrize("live", [True, False], ids=["live", "in a folder in use"])
+def test_a_database_being_written_is_captured_whole(path, backups, tmp_path, live):
     with writer(path, "WAL", "busy") as process:
         with closing(sqlite3.connect(path)) as reader:
             (committed,) = reader.execute("SELECT count(*) FROM t").fetchone()
-        taken = snapshot.create([path.parent], backups, label="x", live=True)
+        taken = snapshot.create([path.parent], backups, label="x", live=live, in_use=[] if live else [str(path.parent)])
         assert process.poll() is None
     rows = archived_rows(taken, path, tmp_path)
     assert rows >= committed

@@ -3,11 +3,15 @@
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 
 from rapidfuzz.distance import Indel
 
+from runbook_lib.text import at_most
+
 _WINDOW = 4000  # lines that are compared at once, which takes quadratic time
 _CONTEXT = 2
+_LINES_SHOWN = 400
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
@@ -57,6 +61,11 @@ def unified(old: str, new: str) -> list[str]:
             diff += [f"@@ -{_span(old_line, old_count)} +{_span(new_line, new_count)} @@", *hunk]
         old_line, new_line = old_line + old_count, new_line + new_count
     return diff
+
+
+def diff_of(path: Path, origin: str, old: str, new: str) -> str:
+    """As a plan shows it. `origin` says where the new text comes from."""
+    return "\n".join([f"--- {path}", f"+++ {origin}", *at_most(_LINES_SHOWN, unified(old, new)), ""])
 
 
 def _span(first: int, count: int) -> str:

@@ -14,8 +14,8 @@ from runbook_lib.gate.vocabulary import ACTIONS
 PACKAGE = Path(runbook_lib.__file__).parent
 # A part may import only from the rows above its own.
 LAYERS = (
-    ("diffs", "errors", "files", "git", "paths", "progress", "text", "waiting"),
-    ("dates", "gate", "places", "snapshot"),
+    ("errors", "files", "git", "paths", "progress", "text", "waiting"),
+    ("dates", "diffs", "gate", "places", "snapshot"),
     ("openclaw",),
     ("diagnosis",),
     ("incident",),

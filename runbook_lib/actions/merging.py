@@ -48,6 +48,10 @@ class _Line:
         return "\n".join(line.rstrip() for line in lines_of(self.text))
 
 
+_Place = tuple[int, str]  # the number of a path of headings, and a line's words
+_Paths = dict[_Place, int]  # those numbers, by the place of each path's last heading
+
+
 class Lost(NamedTuple):
     heading: str  # the nearest one above it
     line: str
@@ -68,25 +72,8 @@ def statements(text: str) -> set[str]:
 
 def lost_lines(before: str, after: str) -> list[Lost]:
     """The lines of `before` that `after` does not have under the same headings."""
-    paths: dict[tuple[int, str], int] = {}
-
-    def placed(line: _Line, path: int, heading: str) -> Iterator[tuple[tuple[int, str], Lost]]:
-        for child in line.below:
-            place, words = (path, " ".join(child.text.split())), lines_of(child.text)[0].strip()
-            if not child.implied:
-                yield place, Lost(heading, words)
-            if child.rank < _LABEL_RANK:
-                yield from placed(child, paths.setdefault(place, len(paths) + 1), words)
-            else:
-                yield from placed(child, path, heading)
-
-    left = Counter(place for place, _ in placed(_outline(after), 0, ""))
-    lost = []
-    for place, shown in placed(_outline(before), 0, ""):
-        left[place] -= 1
-        if left[place] < 0:
-            lost.append(shown)
-    return lost
+    lacking = _lacking(_outline(before), _outline(after), {})
+    return [Lost(heading, lines_of(line.text)[0].strip()) for _, line, heading in lacking]
 
 
 def without(text: str, phrase: Phrase) -> tuple[str, list[str]]:
@@ -121,7 +108,7 @@ def merged(earlier: str, present: str, *, only: Phrase | None = None, template: 
     Lines of `template`, which nobody wrote, give way unless something else stands under them.
     """
     old, new = _outline(earlier), _outline(present)
-    _drop_template(new, template)
+    _drop(new, {line for line in _flattened(new) if line.text.strip() in template})
     wanted = _holding(lines_of(earlier.removeprefix(_BOM)), only) if only else None
     superseded: list[str] = []
     _merge(old, new, wanted, superseded)
@@ -130,9 +117,44 @@ def merged(earlier: str, present: str, *, only: Phrase | None = None, template: 
         return Merged(present, superseded)
     if all(line.earlier for line in lines) and not only:
         return Merged(earlier, superseded)
-    end = re.search(r"\r\n|\r|\n", present + earlier)
-    text = _bom_of(present or earlier) + new.blanks + "".join(_written(lines, end[0] if end else "\n"))
-    return Merged(text, superseded)
+    return Merged(_text_of(new, present, earlier), superseded)
+
+
+def rebased(base: bytes, present: bytes, wanted: bytes) -> bytes:
+    """Make the change from `base` to `wanted` in a note that has been edited since `base`. Those edits stay."""
+    before, now, after = (data.decode(errors="surrogateescape") for data in (base, present, wanted))
+    paths: _Paths = {}
+    old, new = _outline(after), _outline(now)
+    coming = {place for place, _, _ in _lacking(old, _outline(before), paths)}
+    due = Counter(place for place, _, _ in _lacking(_outline(before), old, paths))
+    _merge(old, new, {line.number for place, line, _ in _placed(old, paths) if place in coming}, [])
+    going = set()
+    for place, line, _ in _placed(new, paths):
+        if due[place] and not line.earlier and line.earlier_blanks is None:  # so `wanted` does not have it
+            due[place] -= 1
+            going.add(line)
+    _drop(new, going)
+    return _text_of(new, now, after).encode(errors="surrogateescape")
+
+
+def _placed(parent: _Line, paths: _Paths, path: int = 0, heading: str = "") -> Iterator[tuple[_Place, _Line, str]]:
+    """Each line with its place, and its nearest heading."""
+    for line in parent.below:
+        place = path, " ".join(line.text.split())
+        if not line.implied:
+            yield place, line, heading
+        if line.rank < _LABEL_RANK:
+            yield from _placed(line, paths, paths.setdefault(place, len(paths) + 1), lines_of(line.text)[0].strip())
+        else:
+            yield from _placed(line, paths, path, heading)
+
+
+def _lacking(one: _Line, other: _Line, paths: _Paths) -> Iterator[tuple[_Place, _Line, str]]:
+    left = Counter(place for place, _, _ in _placed(other, paths))
+    for place, line, heading in _placed(one, paths):
+        left[place] -= 1
+        if left[place] < 0:
+            yield place, line, heading
 
 
 def _outline(text: str) -> _Line:
@@ -229,14 +251,17 @@ def _emptied(line: _Line) -> str:
     return f"{marker[0] if marker else ''}…{':' if line.rank == _LABEL_RANK else ''}{end}"
 
 
-def _drop_template(parent: _Line, template: Set[str]) -> None:
-    def is_seeded(line: _Line) -> bool:
-        return all(part.strip() in template for one in (line, *_flattened(line)) for part in lines_of(one.text))
-
-    parent.below = [line for line in parent.below if not is_seeded(line)]
+def _drop(parent: _Line, going: Set[_Line]) -> None:
+    """A line stays for as long as something stands under it, and a closing fence as long as the opening one."""
     for line in parent.below:
-        if not line.opens_block:
-            _drop_template(line, template)
+        _drop(line, going)
+    parent.below = [
+        line for line in parent.below if line not in going or line.rank == _CLOSING_RANK or _is_parent(line)
+    ]
+
+
+def _is_parent(line: _Line) -> bool:
+    return any(below.rank != _CLOSING_RANK for below in line.below)
 
 
 def _merge(old: _Line, new: _Line, wanted: set[int] | None, superseded: list[str]) -> None:
@@ -245,7 +270,7 @@ def _merge(old: _Line, new: _Line, wanted: set[int] | None, superseded: list[str
     if not old.below:
         return
     if old.number in (wanted or ()):
-        wanted = None
+        wanted = {line.number for line in _flattened(old)}
     anchors = list(matches([line.key for line in old.below], [line.key for line in new.below]))
     partners = _partners(old.below, new.below, anchors)
     corrected = _corrected(old.below, new.below, partners) if wanted is None else set()
@@ -296,7 +321,14 @@ def _comes_back(line: _Line, wanted: set[int] | None) -> bool:
             below.earlier = True
         return True
     line.below = [below for below in line.below if _comes_back(below, wanted) or below.rank == _CLOSING_RANK]
-    return any(below.rank != _CLOSING_RANK or below.below for below in line.below)
+    return _is_parent(line)
+
+
+def _text_of(top: _Line, present: str, earlier: str) -> str:
+    if not top.below:
+        return ""
+    end = re.search(r"\r\n|\r|\n", present + earlier)
+    return _bom_of(present or earlier) + top.blanks + "".join(_written(list(_flattened(top)), end[0] if end else "\n"))
 
 
 def _written(lines: list[_Line], end: str) -> Iterator[str]:

@@ -16,14 +16,15 @@ from pathlib import Path
 from typing import BinaryIO, ClassVar, Literal, NamedTuple
 
 from runbook_lib import snapshot
-from runbook_lib.actions.versions import unpacked_database
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import bytes_in, is_readable, own_like, sha256_of, sync, write_atomically
 from runbook_lib.gate.reasons import Model, Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Execution, Record, Target
+from runbook_lib.incident.versions import unpacked_database
 from runbook_lib.openclaw.config import BOOKKEEPING
+from runbook_lib.openclaw.config_text import digest_at
 from runbook_lib.openclaw.databases import is_damaged, read_only
 from runbook_lib.openclaw.host import open_for_writing
 from runbook_lib.openclaw.install import Install
@@ -48,6 +49,12 @@ NOT_IN_FORCE = reason(
     "config_not_as_planned",
     "The config does not hold the approved settings. OpenClaw may have put its own copy back.",
     "`runbook check` shows how it stands. Open a new incident.",
+)
+SETTING_NOT_IN_FORCE = reason(
+    "setting_not_in_force",
+    "The config, with its included files merged, does not hold these settings as they were asked for.",
+    "Something has changed it since. Open a new incident.",
+    unit="settings",
 )
 NOT_SAVED = reason("decisions_not_saved", "A decision is not in memory.", "Add it, then `runbook resume {id}`.")
 NOT_REPLACED = reason(
@@ -181,11 +188,21 @@ class Write(_FileChange):
         return Edit(str(self.real), before, job.staged(self.after))
 
 
+class ExpectedSetting(Model):
+    key: tuple[str, ...]
+    digest: str | None  # of its value; None: it must have none
+
+
 class WriteConfig(Write):
     kind = "write_config"
     words = "Write the approved config"
 
+    settings: tuple[ExpectedSetting, ...] = ()  # from the request, and not from the text that is written
+
     def unmet(self, job: Job) -> list[Reason]:
+        written = job.install.config.written
+        if keys := [".".join(one.key) for one in self.settings if digest_at(written, one.key) != one.digest]:
+            return [SETTING_NOT_IN_FORCE.listing(keys, self.role)]
         # OpenClaw stamps a config and adds defaults to it, so the bytes may differ by now.
         intended = install_with(job.install, {Path(self.path): job.staged(self.after)}).config.data
         settings = {key: value for key, value in intended.items() if key not in BOOKKEEPING}
@@ -296,8 +313,8 @@ class RestoreDatabase(Operation):
         return [Target(role=self.role, layer=Layer.STATE, path=self.path, effect="overwrite", origin="snapshot")]
 
     def apply(self, job: Job) -> None:
-        taken = snapshot.load(Path(self.archive))
-        if self.path not in taken.entries or taken.entries[self.path].sha256 != self.sha256:
+        taken = snapshot.Lookup(Path(self.archive))
+        if not (entry := taken.entry(self.path)) or entry.sha256 != self.sha256:
             raise job.stuck("copy_changed", "The snapshot no longer holds the copy that was approved.")
         with unpacked_database(taken, self.path) as unpacked:
             whole = unpacked.with_name("whole")

@@ -8,13 +8,13 @@ from datetime import datetime
 from pathlib import Path
 
 from runbook_lib.actions.operations import Operation, Remove, Write, WriteConfig, digest_of
-from runbook_lib.actions.versions import Archives
 from runbook_lib.diagnosis.damage import loss_findings
 from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.files import is_readable
 from runbook_lib.gate.reasons import Finding, Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.request import Request
+from runbook_lib.incident.versions import Versions
 from runbook_lib.openclaw.agents import guess_config
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.reset import onboarding_commands
@@ -61,7 +61,7 @@ class Situation:
     action: str
     findings: Sequence[Finding]
     install: Install
-    archives: Archives
+    versions: Versions
     config_accepted: bool | None = None  # by OpenClaw, if it was asked about the config as it is now
     version_tested: bool = True
     earlier: Sequence[Operation] = ()  # what this incident planned last time

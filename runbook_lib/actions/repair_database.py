@@ -10,8 +10,8 @@ from typing import NamedTuple
 from runbook_lib import snapshot
 from runbook_lib.actions.operations import RestoreDatabase, SetAside
 from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies, trust_regained
-from runbook_lib.actions.versions import label_of, unpacked_database
 from runbook_lib.gate.reasons import Option, reason
+from runbook_lib.incident.versions import label_of, unpacked_database
 from runbook_lib.openclaw.chats import chat_store
 from runbook_lib.openclaw.databases import Holdings, holdings, is_damaged
 from runbook_lib.openclaw.trust import provenance_of
@@ -61,14 +61,14 @@ _COPIES_LISTED = 5
 
 
 class Copy(NamedTuple):
-    taken: snapshot.Snapshot
+    taken: snapshot.Lookup
     entry: snapshot.Entry
     holds: Holdings
     untrusted: list[Path]
 
     @property
     def option(self) -> Option:
-        label, made = label_of(self.taken), moment(self.taken.created)
+        label, made = label_of(self.taken.archive), moment(self.taken.created)
         words = f"--from {label}  ({made}, {self.holds.chats} chats, {self.holds.keys} stored keys)"
         return Option(label=words, request={"source": label})
 
@@ -90,7 +90,7 @@ def propose(situation: Situation) -> Proposal:
 
 def _plan_replacement(plan: Proposal, situation: Situation, database: Path) -> Copy | None:
     path, role = os.path.realpath(database), situation.install.databases[database]
-    asked, copy = situation.archives.asked_for, None
+    asked, copy = situation.versions.asked_for, None
     if not situation.request.set_aside:
         copy = next(_sound_copies(situation, database, asked), None)
         if asked and not copy:
@@ -125,13 +125,19 @@ def _say_what_it_costs(plan: Proposal, situation: Situation, database: Path, cop
 
 
 def _sound_copies(situation: Situation, database: Path, label: str | None) -> Iterator[Copy]:
-    for taken, entry in situation.archives.holding(database):
-        if label not in (None, label_of(taken)) or not entry.size:
-            continue
+    path = os.path.realpath(database)
+    for taken in situation.versions.snapshots(label):
         copy = None
-        with suppress(snapshot.SnapshotError), unpacked_database(taken, entry.path) as unpacked:
-            if not is_damaged(unpacked) and (held := holdings(unpacked)):
-                untrusted = [one.path for one in provenance_of(situation.install, unpacked) if not one.trusted]
-                copy = Copy(taken, entry, held, untrusted)
+        with suppress(snapshot.SnapshotError):
+            if (entry := taken.entry(path)) and entry.size:
+                copy = _if_sound(situation, taken, entry)
         if copy:
             yield copy
+
+
+def _if_sound(situation: Situation, taken: snapshot.Lookup, entry: snapshot.Entry) -> Copy | None:
+    with unpacked_database(taken, entry.path) as unpacked:
+        if is_damaged(unpacked) or not (held := holdings(unpacked)):
+            return None
+        untrusted = [one.path for one in provenance_of(situation.install, unpacked) if not one.trusted]
+        return Copy(taken, entry, held, untrusted)

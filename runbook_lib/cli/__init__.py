@@ -11,6 +11,7 @@ from runbook_lib.cli.classify import classify
 from runbook_lib.cli.common import emit, say
 from runbook_lib.cli.decide import approve, reject, status
 from runbook_lib.cli.drill import drill, learn
+from runbook_lib.cli.history import history, rollback
 from runbook_lib.cli.lab import lab
 from runbook_lib.cli.report import report, review
 from runbook_lib.cli.run import resume, run
@@ -33,6 +34,8 @@ class _InOrderOfUse(click.Group):
         resume,
         status,
         undo,
+        history,
+        rollback,
         lab,
         drill,
         learn,

@@ -57,6 +57,10 @@ _accept_skips_flag = click.option(
 @json_flag
 def run(as_json: bool, **options: object) -> None:
     """Open an incident and run its stages until the gate closes."""
+    open_incident(options, as_json=as_json)
+
+
+def open_incident(options: dict[str, object], *, as_json: bool) -> None:
     from runbook_lib.incident.case import Case
     from runbook_lib.incident.request import parse_request
 

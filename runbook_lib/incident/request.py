@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
+from runbook_lib.dates import parse_when
 from runbook_lib.errors import UsageError
 from runbook_lib.gate.phrase import Phrase
 from runbook_lib.gate.reasons import Model
@@ -30,6 +32,8 @@ class Request(Model):
     files: tuple[str, ...] = ()  # memory files to restore, relative to the workspace
     source: str | None = None  # the operator's file, or one of the copies on offer
     settings: tuple[str, ...] = ()  # KEY=VALUE, for the config
+    rollback: bool = False  # the notes become exactly as `source` has them, or as they were `at` a time
+    at: datetime | None = None
     set_aside: bool = False
     removed_on_purpose: bool = False
     session: str | None = None
@@ -55,11 +59,15 @@ def parse_request(**given: Any) -> Request:
             values[name] = _SWITCH[one_of(name, str(value).lower(), _SWITCH)]
         elif isinstance(default, tuple):
             values[name] = tuple(str(value).splitlines() if not isinstance(value, list | tuple) else value)
+        elif name == "at":
+            values[name] = parse_when(str(value)).end  # now, since "yesterday" means something else tomorrow
         elif name == "keep":
             layers = [] if value == "none" else str(value).split(",")
             values[name] = tuple(dict.fromkeys(one_of(name, layer.strip(), KEEPABLE) for layer in layers))
         else:
             values[name] = one_of(name, str(value), _CHOICES[name]) if name in _CHOICES else str(value)
+    if "at" in values or values.get("rollback"):
+        values |= {"rollback": True, "layer": Layer.WORKSPACE, "action": "repair_memory"}
     if values.get("openclaw_backup") == "none":
         del values["openclaw_backup"]
     # A later stage may run from another folder.

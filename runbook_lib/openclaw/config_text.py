@@ -1,5 +1,6 @@
 """Changes a setting in the file that OpenClaw reads it from, and leaves every other byte; and masks secrets."""
 
+import hashlib
 import json
 import os
 import re
@@ -75,6 +76,16 @@ def parse_setting(given: str) -> Setting | None:
         return Setting(key, json.dumps(pyjson5.decode(value), ensure_ascii=False, allow_nan=False))
     except (pyjson5.Json5Exception, ValueError):
         return Setting(key, json.dumps(value, ensure_ascii=False) if value else None)
+
+
+def digest_at(data: Any, key: Sequence[str]) -> str | None:
+    """Stands for the value under a key of parsed settings, which may be a secret. None if there is no value."""
+    for part in key:
+        members = {str(n): item for n, item in enumerate(data)} if isinstance(data, list) else data
+        if not isinstance(members, dict) or part not in members:
+            return None
+        data = members[part]
+    return hashlib.sha256(json.dumps([key, data], sort_keys=True).encode()).hexdigest()
 
 
 class _Place(NamedTuple):

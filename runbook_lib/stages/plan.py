@@ -15,7 +15,6 @@ from runbook_lib.actions.operations import Operation, Remove, Write
 from runbook_lib.actions.proposal import Proposal, Situation
 from runbook_lib.actions.reset import REFUSED
 from runbook_lib.actions.resetting import OPEN_FOR_WRITING
-from runbook_lib.actions.versions import Archives
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import write_atomically
 from runbook_lib.gate.reasons import Reason, ReasonReceipt, reason
@@ -25,6 +24,7 @@ from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Plan, Record, StoredOperation, Target
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import now, readable_records
+from runbook_lib.incident.versions import Versions
 from runbook_lib.openclaw.archives import known_to_skip, preview_roots
 from runbook_lib.openclaw.host import open_for_writing
 from runbook_lib.openclaw.install import Install
@@ -154,7 +154,9 @@ def preview(request: Request, install: Install) -> Proposal | None:
     layer, action, *_ = choice_for(request, findings)
     if not layer or action not in permitted_actions(layer) or ACTIONS[action].is_reset:
         return None
-    return actions.propose(Situation("preview", now(), request, layer, action, findings, install, Archives(request)))
+    return actions.propose(
+        Situation("preview", now(), request, layer, action, findings, install, Versions(install, request))
+    )
 
 
 def digest(record: Record, install: Install, plan: Plan) -> str:
@@ -217,7 +219,7 @@ def _situation(record: Record, install: Install) -> Situation:
         action=diagnosis.action,
         findings=diagnosis.findings,
         install=install,
-        archives=Archives(record.request, but=own),
+        versions=Versions(install, record.request, but=own),
         config_accepted=diagnosis.config_accepted if diagnosis.config_digest == install.config_digest else None,
         version_tested=diagnosis.version_tested,
         earlier=actions.operations_of(record.plan),

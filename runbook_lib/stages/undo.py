@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.actions import operations_of
+from runbook_lib.actions.merging import rebased
 from runbook_lib.actions.operations import Edit, Job, beside, digest_of, replace_watched
 from runbook_lib.actions.resetting import OPEN_FOR_WRITING
-from runbook_lib.actions.versions import rebased
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.files import PARTIAL, bytes_in, discard_partial
 from runbook_lib.incident.case import Case

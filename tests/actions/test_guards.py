@@ -5,7 +5,6 @@ from datetime import timedelta
 import pytest
 
 from runbook_lib.actions import operations_of
-from runbook_lib.actions.repair_memory.merging import merged
 from runbook_lib.errors import GateClosed, RunbookError
 from runbook_lib.incident import approval
 from runbook_lib.incident.retention import Policy, reasons_to_keep, stored_snapshots
@@ -43,13 +42,6 @@ def test_a_reset_says_that_it_drops_the_last_copy_of_a_note(desk):
     assert "last_copies_leave_index" in [
         loss.code for loss in desk.planned(layer="state", action="full").read().planned.losses
     ]
-
-
-@pytest.mark.parametrize("later", [b"## Friday\n- Watered the beds\n", b"- Watered the beds\n"])
-def test_an_entry_that_repeats_an_earlier_one_is_kept(later):
-    earlier = b"## Monday\n- Watered the beds\n- Sowed peas\n"
-    current = b"## Monday\n- Watered the beds\n" + later
-    assert merged(earlier, current, template=set(), is_wrong=lambda line: False) == earlier + later
 
 
 def test_an_interrupted_repair_does_not_go_on_after_its_approval_has_expired(desk, monkeypatch):

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 from markdown_it import MarkdownIt
 
-from runbook_lib.actions.merging import lost_lines, merged, without
+from runbook_lib.actions.merging import lost_lines, merged, rebased, without
 from runbook_lib.gate.phrase import Phrase
 from runbook_lib.text import utf8_text
 
@@ -75,6 +75,20 @@ def test_whatever_a_replacement_loses_or_moves_is_listed():
         assert all(listed.count(line) >= count for (_, line), count in lost.items()), (seed, old, new)
 
 
+def test_an_undo_takes_back_a_restore_and_keeps_a_later_line_under_its_headings():
+    for seed in range(300):
+        old, damaged = two_versions(seed)
+        restored = merged(old, damaged).text
+        edited = f"{restored}\n\n- Written later\n"
+        result = rebased(restored.encode(), edited.encode(), damaged.encode())
+        undone = placed(result.decode())
+        assert placed(rebased(restored.encode(), result, damaged.encode()).decode()) == undone, seed
+        assert not placed(damaged) - undone, seed
+        (later,) = (place for place in placed(edited) if place[1] == "- Written later")
+        assert later in undone, seed
+        assert (undone - placed(damaged)).total() <= 2 + len(later[0]), seed  # itself, its headings and a label
+
+
 def test_a_wrong_line_goes_and_every_other_byte_stays():
     for seed in range(500):
         text = two_versions(seed)[0].removeprefix("\ufeff")
@@ -98,6 +112,7 @@ def test_a_note_that_was_cut_short_at_a_line_comes_back_byte_for_byte():
         ("## Alice\n- Nuts\n", "## Bob\n- Nuts\n", "## Alice\n- Nuts\n\n## Bob\n- Nuts\n"),
         ("- Alice\n  - Nuts\n", "- Bob\n  - Nuts\n", "- Alice\n  - Nuts\n- Bob\n  - Nuts\n"),
         ("Safe:\n- tmp\nNever:\n- tax\n", "Safe:\n- Downloads\n", "Safe:\n- tmp\n- Downloads\nNever:\n- tax\n"),
+        ("## Mon\n- Water\n- Sow\n", "## Mon\n- Water\n- Water\n", "## Mon\n- Water\n- Sow\n- Water\n"),
         ("# Memory\n- Old\n", "\ufeff- New\r\n- Last", "\ufeff- New\r\n- Last\r\n\r\n# Memory\r\n- Old\r\n"),
         ("---\ntags: a\n---\n- Old\n", "- New\n", "---\ntags: a\n---\n- Old\n- New\n"),
         (

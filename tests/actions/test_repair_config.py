@@ -1,13 +1,10 @@
 import json
 import shutil
 
-import pyjson5
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from runbook_lib.actions.repair_config.settings import Setting, mending, parse_setting
-from runbook_lib.actions.repair_config.text import masked, with_value
+from runbook_lib.actions.repair_config import mending
+from runbook_lib.openclaw.config_text import Setting
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.search import search_of
 from runbook_lib.stages import undo, verify
@@ -133,56 +130,32 @@ def test_what_cannot_work_is_refused_by_name(desk, asked, code):
     assert list(desk.blockers(**asked)) == [code]
 
 
-@pytest.mark.parametrize(
-    ("given", "setting"),
-    [
-        ("a.list[0].b=5", Setting(("a", "list", "0", "b"), "5")),
-        ('a["x.y"].z=k=v', Setting(("a", "x.y", "z"), '"k=v"')),
-        ("a={b: 1} // why", Setting(("a",), '{"b": 1}')),
-        ("a=", Setting(("a",), None)),
-        ("=1", None),
-    ],
-)
-def test_settings_are_read_as_typed(given, setting):
-    assert parse_setting(given) == setting
-
-
 def test_a_refused_value_returns_to_the_copys_with_its_variable_unfilled():
     assert mending("a.b: Invalid input", b"{a: {b: '${B}'}}") == [Setting(("a", "b"), "'${B}'")]
 
 
-KEYS = st.sampled_from(["a", "b", "//", 'q"', "}", "é"])
-VALUES = st.recursive(st.integers(0, 9) | KEYS, lambda inner: st.dictionaries(KEYS, inner) | st.lists(inner))
+def test_settings_land_where_openclaw_reads_them_and_are_checked_there(open_desk):
+    desk = open_desk(TESTED[1], 2)
+    typed = ["agents.list[0].name=Boss", "gateway.remote.token="]
+    with faults.editing_config(desk.sandbox) as settings:
+        remote = {"remote": {"token": "old-secret"}}
+        included = {"agents": {"list": [settings["agents"]["list"].pop(0)]}, "gateway": remote}
+        (part := desk.sandbox.state / "part.json").write_text(json.dumps(included))
+        settings["$include"] = str(part)
+        settings["gateway"] |= remote
+    second = settings["agents"]["list"]
+    assert list(desk.blockers(layer="config", settings=["agents.list[5].name=Boss"])) == ["setting_would_not_hold"]
+    case = desk.repaired(layer="config", settings=typed)
+    assert json.loads(part.read_text())["agents"]["list"][0]["name"] == "Boss"
+    assert json.loads(desk.sandbox.config.read_text())["agents"]["list"] == second
+    assert "old-secret" not in part.read_text() + desk.sandbox.config.read_text()
+    assert not unmet(case)
+    part.write_text(json.dumps(json.loads(part.read_text()) | {"gateway": remote}))
+    assert "setting_not_in_force" in unmet(case)
 
 
-@given(st.dictionaries(KEYS, VALUES), KEYS, st.sampled_from([None, "[1]"]), st.sampled_from([None, 2]))
-def test_an_edit_changes_one_key_and_keeps_strict_json_strict(data, key, value, indent):
-    text = with_value(json.dumps({"top": data}, indent=indent), ("top", key), value)
-    assert json.loads(text) == {"top": {k: v for k, v in data.items() if k != key} | ({key: [1]} if value else {})}
-
-
-def test_an_edit_keeps_the_comments_around_it():
-    text = with_value("\ufeff{ /* one */ a: 1, // two\r\n 'b': [2,], }", ("a",), None)
-    assert ("one" in text, "two" in text, pyjson5.decode(text[1:])) == (True, True, {"b": [2]})
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        '{apiKey: "HUSH"}',
-        "{anything: ['HUSH']}",
-        '{token: "cut short HUSH',
-        "// old key HUSH\n/* HUSH",
-        "{token: HUSH:HUSH}",
-        '{baseUrl: "https://me:HUSH@host/v1", url: "https://host/hook/HUSH"}',
-        '{name: "x, token: "HUSH"}',
-        "{pin: 4711}",
-    ],
-)
-def test_no_secret_survives_masking(text):
-    assert "HUSH" not in masked(text, {})
-    assert "4711" not in masked(text, {})
-
-
-def test_masking_still_shows_what_differs():
-    assert masked('{port: 80, a: "x", b: "y", c: "x"}', {}) == "{port: 80, a: <masked 1>, b: <masked 2>, c: <masked 1>}"
+def test_a_setting_that_would_change_another_place_too_is_refused(desk):
+    (desk.sandbox.state / "shared.json").write_text('{"token": "a"}')
+    with faults.editing_config(desk.sandbox) as settings:
+        settings["gateway"] |= {"auth": {"$include": "shared.json"}, "remote": {"$include": "shared.json"}}
+    assert list(desk.blockers(layer="config", settings=["gateway.remote.token=b"])) == ["setting_would_not_hold"]

@@ -1,32 +1,29 @@
-import subprocess
+import time
+from datetime import datetime
 
 import pytest
 
 from runbook_lib.actions import operations_of
-from runbook_lib.actions.repair_memory.merging import merged
-from runbook_lib.actions.repair_memory.sources import stitched
 from runbook_lib.errors import GateClosed
 from runbook_lib.incident.inventory import differing_files
+from runbook_lib.openclaw.copies import stitched
 from runbook_lib.openclaw.index import Chunk
+from runbook_lib.openclaw.memory import memory_files
 from runbook_lib.stages import execute, undo
 from runbook_lib.training import faults
 from runbook_lib.training.drills import take_snapshot
 from runbook_lib.training.sandbox import NOTES
 from tests.incidents import job_of, unmet
+from tests.repositories import commit
 
 MEMORY = NOTES["main"]["MEMORY.md"]
-
-
-def commit(workspace):
-    for args in (["init"], ["add", "."], ["-c", "user.name=operator", "-c", "user.email=o@localhost", "commit", "-mx"]):
-        subprocess.run(["git", *args], cwd=workspace, check=True, capture_output=True)
 
 
 def test_the_index_gives_back_exact_bytes_and_later_lines_stay(each_desk):
     faults.overwrite_note(each_desk.sandbox)
     note = each_desk.workspace / "MEMORY.md"
     case = each_desk.repaired()
-    assert note.read_text() == MEMORY + "- Buy twine.\n"
+    assert note.read_text() == "- Buy twine.\n\n" + MEMORY
     assert f"+- The {faults.MEMORY_FACT}." in case.read().planned.diff
     assert [target.path for target in case.read().planned.targets] == [str(note)]
     assert "greenhouse" not in case.read_receipts().model_dump_json()
@@ -89,7 +86,7 @@ def test_chunks_that_do_not_match_their_hash_are_used_only_when_asked_for(desk):
 def test_a_wrong_line_goes_and_the_right_one_returns(desk):
     take_snapshot(desk.sandbox)
     (note := desk.workspace / "MEMORY.md").write_text(f"# Memory\n\n- The {faults.WRONG_FACT}.\n- Buy twine.\n")
-    desk.repaired(wrong_fact=faults.WRONG_FACT)
+    desk.repaired(wrong_fact=faults.WRONG_FACT, fact=faults.MEMORY_FACT)
     assert note.read_text() == MEMORY + "- Buy twine.\n"
 
 
@@ -139,11 +136,6 @@ def test_without_evidence_the_operator_is_asked_for_the_file(desk):
     assert "MEMORY.md" in desk.blockers(symptom="wrong_note")["no_file_chosen"]
 
 
-def test_a_later_block_keeps_its_fences_and_bytes():
-    earlier, later = b"# Notes\n\n```\nold\n```\n", b"```\ncaf\xe9\n\nnew\n```\n"
-    assert merged(earlier, b"# Notes\n\n" + later, template=set(), is_wrong=lambda line: False) == earlier + later
-
-
 @pytest.mark.parametrize(
     "chunks",
     [
@@ -154,3 +146,114 @@ def test_a_later_block_keeps_its_fences_and_bytes():
 )
 def test_chunks_are_stitched_across_overlaps_and_cut_lines(chunks):
     assert stitched([Chunk(*chunk) for chunk in chunks]) == "#\nabcdefghijklmn\n\nz"
+
+
+BANK = "## Pay\n- Account 111-OLD\n- The hose leaks\n- Bins go out on Mondays\n\n## Never use\n- Cheques\n"
+CORRECTED = BANK.replace("Account 111-OLD", "Use 222-NEW from now on")
+
+
+def reasons(case, kind):
+    return {reason.code: reason.detail for reason in getattr(case.read().planned, kind)}
+
+
+def test_a_wrong_fact_takes_out_its_line_and_restores_nothing(desk):
+    (note := desk.workspace / "MEMORY.md").write_text(MEMORY + BANK)
+    take_snapshot(desk.sandbox)
+    note.write_text(f"{MEMORY}{CORRECTED}- The {faults.WRONG_FACT}.\n")
+    case = desk.repaired(wrong_fact=faults.WRONG_FACT)
+    assert note.read_text() == MEMORY + CORRECTED
+    assert reasons(case, "losses") == {"lines_dropped": f"- The {faults.WRONG_FACT}."}
+
+
+@pytest.mark.parametrize("keep", [lambda desk: take_snapshot(desk.sandbox), lambda desk: commit(desk.workspace)])
+def test_a_fact_comes_back_without_what_was_corrected_or_removed(desk, keep):
+    (note := desk.workspace / "MEMORY.md").write_text(f"{MEMORY}{BANK}- Removed on purpose\n")
+    keep(desk)
+    note.write_text(MEMORY + CORRECTED.replace("- Bins go out on Mondays\n", f"- The {faults.WRONG_FACT}.\n"))
+    case = desk.repaired(wrong_fact=faults.WRONG_FACT, fact="go out on Mondays")
+    assert note.read_text() == MEMORY + CORRECTED
+    assert "only_fact_restored" in reasons(case, "remarks")
+
+
+def test_a_lost_note_returns_as_it_last_was_even_if_only_an_older_version_has_the_fact(desk):
+    note = desk.workspace / "MEMORY.md"
+    for text in (MEMORY + BANK, MEMORY + CORRECTED.replace("- Cheques\n", "")):
+        note.write_text(text)
+        take_snapshot(desk.sandbox)
+    note.write_text("")
+    desk.repaired(fact="cheques")
+    assert note.read_text() == MEMORY + CORRECTED
+
+
+def test_newer_lines_of_an_overwritten_note_stay_under_their_headings(desk):
+    old = f"{MEMORY}## Alice\n- Allergic to nuts\n## Safe to delete\n- Caches\n## Never delete\n- Photos\n"
+    (note := desk.workspace / "MEMORY.md").write_text(old)
+    take_snapshot(desk.sandbox)
+    note.write_text("# Memory\n## Bob\n- Allergic to nuts\n## Safe to delete\n- Downloads\n")
+    case = desk.repaired()
+    assert [line for line in note.read_text().removeprefix(MEMORY).splitlines() if line] == [
+        "## Alice", "- Allergic to nuts", "## Bob", "- Allergic to nuts",
+        "## Safe to delete", "- Caches", "- Downloads", "## Never delete", "- Photos",
+    ]  # fmt: skip
+    assert not reasons(case, "losses")
+
+
+@pytest.mark.parametrize("data", ["- Café\n".encode("utf-16"), "- Café\n".encode("latin-1"), b"- Cafe\n\0\0\0"])
+def test_a_note_that_is_not_utf8_is_refused_and_can_be_replaced_whole(desk, data):
+    take_snapshot(desk.sandbox)
+    (note := desk.workspace / "MEMORY.md").write_bytes(data)
+    assert desk.blockers(layer="workspace", action="repair_memory", files=["MEMORY.md"]) == {"note_not_utf8": str(note)}
+    case = desk.repaired(rollback=True, files=["MEMORY.md"], source="index")
+    assert (note.read_text(), list(reasons(case, "losses"))) == (MEMORY, ["unreadable_note_replaced"])
+
+
+def test_an_earlier_version_that_is_not_utf8_is_not_merged(desk):
+    (note := desk.workspace / "MEMORY.md").write_bytes(MEMORY.encode("utf-16"))
+    take_snapshot(desk.sandbox)
+    note.write_text("")
+    assert list(desk.blockers()) == ["note_not_utf8"]
+
+
+def test_a_short_git_id_takes_a_note_that_has_only_grown_back_to_that_version(desk):
+    revision = commit(desk.workspace)
+    (note := desk.workspace / "MEMORY.md").write_text(f"{MEMORY}- Later.\n")
+    case = desk.repaired(symptom="wrong_note", files=["MEMORY.md"], source=f"git:{revision[:7]}")
+    assert (note.read_text(), reasons(case, "losses")) == (MEMORY, {"lines_dropped": "# Memory > - Later."})
+
+
+def notes_in(workspace):
+    return {str(path.relative_to(workspace)): path.read_bytes() for path in memory_files(workspace)}
+
+
+def test_a_rollback_makes_every_note_as_it_was_and_undo_brings_today_back(each_desk):
+    workspace, then = each_desk.workspace, notes_in(each_desk.workspace)
+    take_snapshot(each_desk.sandbox)
+    time.sleep(0.02)
+    moment = datetime.now().isoformat()
+    time.sleep(0.02)
+    (workspace / "MEMORY.md").write_text(f"{MEMORY}- Since then.\n")
+    (workspace / faults.NOTE).unlink()
+    (workspace / "memory/new.md").write_text("- New.\n")
+    take_snapshot(each_desk.sandbox)
+    today = notes_in(workspace)
+    case = each_desk.repaired(at=moment)
+    assert notes_in(workspace) == then
+    lost = [loss.detail for loss in case.read().planned.losses if loss.code == "lines_dropped"]
+    assert lost == ["# Memory > - Since then.", "- New."]
+    assert "Since then" not in case.read_receipts().model_dump_json()
+    undo.revert(case, "undo")
+    assert notes_in(workspace) == today
+
+
+@pytest.mark.parametrize(
+    ("asked", "code"),
+    [
+        ({"at": "now"}, "nothing_would_change"),
+        ({"at": "2001-01-01"}, "no_version_then"),
+        ({"at": "2001-01-01", "files": ["MEMORY.md"]}, "no_version_then"),
+        ({"source": "git:1234567", "files": ["MEMORY.md"]}, "no_earlier_version"),
+        ({"at": "now", "files": ["../openclaw.json"]}, "file_outside_memory"),
+    ],
+)
+def test_a_rollback_that_cannot_work_is_refused_by_name(desk, asked, code):
+    assert list(desk.blockers(rollback=True, **asked)) == [code]

@@ -133,7 +133,13 @@ def rebased(base: bytes, present: bytes, wanted: bytes) -> bytes:
         if due[place] and not line.earlier and line.earlier_blanks is None:  # so `wanted` does not have it
             due[place] -= 1
             going.add(line)
+    lines = list(_flattened(new))
     _drop(new, going)
+    staying, last = set(_flattened(new)), new
+    for line, following in pairwise(lines):  # the gap before a line that stays is part of its meaning
+        last = line if line in staying else last
+        if line not in staying and following in staying and last is not new:
+            last.blanks = line.blanks or last.blanks
     return _text_of(new, now, after).encode(errors="surrogateescape")
 
 

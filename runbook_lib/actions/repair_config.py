@@ -19,7 +19,7 @@ from runbook_lib.gate.findings import CAUSES
 from runbook_lib.gate.reasons import Finding, Option, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.versions import Version, distinct
-from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of, objections
+from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of
 from runbook_lib.openclaw.config_text import Files, Setting, applied, descend, digest_at, masked, parse_setting
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
@@ -174,7 +174,7 @@ def _beside(path: Path) -> list[Version]:
 
 
 def _may_work(trial: Install) -> bool:
-    return not trial.config.problem and not any(objections(trial.config, trial.dialect))
+    return not trial.config.problem and not trial.objections(trial.config)
 
 
 def _options(copies: Iterable[_Candidate]) -> list[Option]:

@@ -17,6 +17,7 @@ from runbook_lib.places import private_folder
 from runbook_lib.report.postmortem import write_postmortem
 from runbook_lib.stages import execute, undo
 from runbook_lib.training.drills import approve_in_sandbox
+from runbook_lib.training.sandbox import NOTES
 from tests.command import contents, runbook
 from tests.incident.released import NAMES, released
 from tests.incidents import unmet
@@ -112,8 +113,12 @@ def test_an_incident_that_the_first_release_left_waiting_asks_for_a_new_approval
         execute.act(case)
         assert (case.read().executed.deviations, unmet(case)) == ((), [])
         found = what_the_owner_has(sandbox)
+        memory = sandbox.workspaces["main"] / "MEMORY.md"
+        if name == "repair_memory":  # the first release moved the newer line under a heading that was not its own
+            assert memory.read_text() == "- Buy twine.\n\n" + NOTES["main"]["MEMORY.md"]
+            notes[str(memory)] = found[0][str(memory)]
         assert found[0].items() <= notes.items()  # the checks have seeded templates there
-        assert str(sandbox.workspaces["main"] / "MEMORY.md") in found[0]
+        assert str(memory) in found[0]
         assert found[1:] == (config, damaged)
 
 

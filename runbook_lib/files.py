@@ -11,9 +11,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-TEMPORARY_PREFIX = ".runbook-"
 # The one name under which a file is written in any folder, so that what a kill leaves is found again.
-PARTIAL = TEMPORARY_PREFIX + "partial"
+PARTIAL = ".runbook-partial"
 
 
 def write_atomically(

@@ -1,7 +1,6 @@
 """Exact, verified copies of files, in archives that stock tar unpacks. See docs/snapshot-format.md."""
 
 from runbook_lib.snapshot.archive import load
-from runbook_lib.snapshot.lookup import Lookup
 from runbook_lib.snapshot.model import (
     Changes,
     Entry,
@@ -13,7 +12,7 @@ from runbook_lib.snapshot.model import (
     Tree,
     order_of,
 )
-from runbook_lib.snapshot.reader import extract_file, list_archives, read_file, still_current, verify
+from runbook_lib.snapshot.reader import Lookup, list_archives, read_file, still_current, verify
 from runbook_lib.snapshot.tree import changes, remove, scan, walk
 from runbook_lib.snapshot.unpack import put_back, restore
 from runbook_lib.snapshot.writer import create, delete
@@ -31,7 +30,6 @@ __all__ = [
     "changes",
     "create",
     "delete",
-    "extract_file",
     "list_archives",
     "load",
     "order_of",

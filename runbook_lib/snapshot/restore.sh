@@ -3,6 +3,7 @@
 # Nothing of yours is deleted or merged: what is there now gets a name with `.aside-` in it.
 # If a step fails, all the steps before it are taken back.
 # To look without restoring: mkdir look && tar -xpzf ARCHIVE -C look
+if tail -n 1 "$0" | grep -q "$(printf '\r')"; then echo "This file has Windows line ends. Save it with LF." >&2; exit 1; fi #
 set -eu
 umask 077
 

@@ -128,11 +128,11 @@ def test_restore_never_writes_outside_its_destination(tmp_path, members):
 
 def test_a_file_that_fails_its_hash_is_never_handed_out(tmp_path):
     wanted = str(tmp_path / "note")
-    bad = snapshot.load(forge(tmp_path / "bad", [file(wanted)], DISAGREEMENTS["content"]))
+    bad = snapshot.load(forge(tmp_path / "bad", [file(wanted)], DISAGREEMENTS["content"], roots=[wanted]))
     with refused("archive_damaged"):
         snapshot.read_file(bad, wanted)
     with refused("archive_damaged"):
-        snapshot.extract_file(bad, wanted, tmp_path / "out")
+        b"".join(snapshot.Lookup(bad.archive).contents(wanted))
     with refused("archive_damaged"):
         snapshot.put_back(bad, [wanted])
     assert os.listdir(tmp_path) == ["bad"]

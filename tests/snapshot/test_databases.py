@@ -51,7 +51,7 @@ def writer(path, journal, habit):
 
 def archived_rows(taken, path, tmp_path):
     assert (list(taken.entries), taken.skipped) == ([str(path.parent), str(path)], ())
-    snapshot.extract_file(taken, str(path), tmp_path / "copy")
+    (tmp_path / "copy").write_bytes(snapshot.read_file(taken, str(path)))
     with closing(sqlite3.connect(tmp_path / "copy")) as copy:
         assert copy.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         return copy.execute("SELECT count(*) FROM t WHERE x != zeroblob(900)").fetchone()[0]

@@ -108,12 +108,9 @@ def test_numbers_too_large_for_octal_are_readable_by_tar():
     assert (member.uid, member.gid, member.mtime, member.size) == (2**32 - 2, 2**21, -5, 20 << 30)
 
 
-def test_one_file_is_read_by_any_of_its_names(taken, source, tmp_path):
+def test_one_file_is_read_by_any_of_its_names(taken, source):
     assert snapshot.read_file(taken, str(source / "locked/twin.md")) == b"remember this\n"
-    snapshot.extract_file(taken, str(source / "notes/today.md"), tmp_path / "out")
-    with refused("destination_unusable"):
-        snapshot.extract_file(taken, str(source / "config.json"), tmp_path / "out")
-    assert (tmp_path / "out").read_text() == "remember this\n"
+    assert snapshot.read_file(taken, str(source / "notes/today.md")) == b"remember this\n"
     with refused("not_in_snapshot"):
         snapshot.read_file(taken, str(source / "latest"))
 

@@ -76,6 +76,13 @@ def test_it_does_not_start_from_an_archive_that_is_not_whole(tools, taken, sourc
     assert picture(tmp_path) == before
 
 
+def test_windows_line_ends_are_named_and_change_nothing(taken, tmp_path):
+    taken.instructions.write_bytes(b"\xef\xbb\xbf" + taken.instructions.read_bytes().replace(b"\n", b"\r\n"))
+    before = picture(tmp_path)
+    assert "Windows line ends" in run(taken.instructions, code=1)
+    assert picture(tmp_path) == before
+
+
 @pytest.fixture
 def displaced(tmp_path):
     """A snapshot, and an install as a reset that was killed left it. Since the snapshot, each original has grown."""

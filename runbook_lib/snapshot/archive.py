@@ -254,22 +254,22 @@ def read_head(archive: Path) -> Head:
         return _open_index(file)[0]
 
 
-def read_region(file: BinaryIO) -> tuple[bytes, int, bytes]:
-    """The compressed index, with the offset and the hash that the trailer gives it."""
+def read_trailer(file: BinaryIO) -> tuple[int, int, bytes]:
+    """Where the compressed index starts and ends, and its hash."""
     end = file.seek(max(0, file.seek(0, os.SEEK_END) - TRAILER.size))
     start, version, offset, digest, ending = TRAILER.unpack(file.read().ljust(TRAILER.size))
     if (start, ending) != (TRAILER_START, TRAILER_END) or offset > end:
         raise ValueError("no trailer: the archive was cut off, packed again, or made by another program")
     if version != FORMAT:
         raise SnapshotError("unknown_format", f"format {version}")
-    file.seek(offset)
-    return file.read(end - offset), offset, digest
+    return offset, end, digest
 
 
 def _open_index(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
     """The head, and the rows, which are parsed only if they are asked for."""
     with parsing():
-        region, offset, digest = read_region(file)
+        offset, end, digest = read_trailer(file)
+        region = file.read(end - file.seek(offset))
         if hashlib.sha256(region).digest() != digest:
             raise ValueError("its hash differs")
         text = gzip.GzipFile(fileobj=io.BytesIO(region))

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import re
+import os
+import zlib
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ from runbook_lib.snapshot.archive import (
     open_archive,
     parsing,
     read_head,
-    read_region,
+    read_trailer,
     stream_index,
 )
 from runbook_lib.snapshot.model import (
@@ -46,11 +46,15 @@ from runbook_lib.snapshot.tree import changes
 Contents = Iterator[memoryview]
 Use = Callable[[Entry, Contents], object]
 
-_MEMBER = re.compile(re.escape(GZIP_HEADER[:8]))
-_FILE_ROW = re.compile(r'\["([^"\\]*+(?:\\.[^"\\]*+)*+)","file",[^"]++"(\w{64})"')
+_MEMBER_START = GZIP_HEADER[:8]
 _GZIP = 31
-_LONGEST_PATH = 6 * 4096  # as JSON may spell it
+_STEP = 32 << 10  # less than a member of a thousand rows usually takes
+_PEEK = 1024  # nearly always enough for a member's first path
+_BETWEEN_ROWS = '],["/'  # no path can hold it, since its quotes are escaped
 _DECODER = json.JSONDecoder()
+_QUOTES_IN_A_ROW, _PATH, _HASH = 12, 1, 5
+
+_Order = tuple[str, list[str]]
 
 
 def contents_of(entry: Entry, stream: BlockReader, meter: Meter) -> Contents:
@@ -225,17 +229,16 @@ class Lookup:
 
     def __init__(self, archive: Path) -> None:
         self.archive = archive
+        self._starts: dict[int, int] = {}
+        self._first_paths: dict[int, _Order] = {}
+        self._texts: dict[int, str] = {}
         with open_archive(archive) as file, parsing():
-            region = read_region(file)[0]
-            starts = [found.start() for found in _MEMBER.finditer(region)]
-            # The first member holds the head, and the last one tar's padding.
-            first, *self._members = (memoryview(region)[a:b] for a, b in pairwise(starts))
-            fields = json.loads(isal_zlib.decompress(first, _GZIP)[tar.RECORD :])
+            offset, self._end, _ = read_trailer(file)
+            self._first_rows = self._start_from(offset + 1)
+            fields = json.loads(self._text(offset)[tar.RECORD :])
             self._head = Head(*(fields[name] for name in Head._fields))
             self.created = datetime.fromisoformat(self._head.created)
             self._roots = outermost(self._head.roots)
-        self._first_paths: dict[int, tuple[str, list[str]]] = {}
-        self._texts: dict[int, str] = {}
 
     def covers(self, path: str) -> bool:
         """Whether the archive would hold this file, had it been there."""
@@ -246,9 +249,13 @@ class Lookup:
         """The SHA-256 of each file at or below `place`."""
         found: dict[str, str] = {}
         for rows in self._rows(place):
-            listed = _FILE_ROW.findall(rows)
-            found.update([(json.loads(f'"{path}"'), digest) for path, digest in listed] if "\\" in rows else listed)
-        return found
+            if "\\" in rows:
+                with parsing():
+                    found.update((entry.path, entry.sha256) for entry in map(Entry._make, json.loads(f"[{rows}]")))
+            else:  # ten times as fast
+                texts = rows.split('"')
+                found.update(zip(texts[_PATH::_QUOTES_IN_A_ROW], texts[_HASH::_QUOTES_IN_A_ROW], strict=False))
+        return {path: digest for path, digest in found.items() if digest}
 
     def entry(self, path: str) -> Entry | None:
         """The row of a regular file."""
@@ -273,32 +280,63 @@ class Lookup:
         """Runs of rows, as text, that together list everything at or below `place`."""
         tops = [place] if self._root_of(place) else [root for root in self._roots if within(root, place)]
         for top in tops:
-            (root, names), numbers = self._order(top), range(len(self._members))
             with parsing():
-                first = max(bisect_right(numbers, (root, names), key=self._first_path) - 1, 0)
-                after = bisect_right(numbers, (root, [*names[:-1], names[-1] + "\0"]), key=self._first_path)
-                texts = [self._text(number) for number in range(first, after)]
+                texts = list(self._members_with(top))
             itself = f"[{json.dumps(top)}"
             below = itself[:-1] + "/"
             for text in texts:
-                start = text.find(itself) if itself in text else text.find(below)
-                if start >= 0:
-                    end = text.find('],["/', max(start, text.rfind(below, start)))
-                    yield text[start:] if end < 0 else text[start : end + 1]
+                if (start := 0 if text.startswith(below) else text.find(itself)) < 0:
+                    continue
+                end = text.find(_BETWEEN_ROWS, start)
+                if text.startswith(below, end + 2):
+                    end = text.find(_BETWEEN_ROWS, text.rfind(below))
+                yield text[start:] if end < 0 else text[start : end + 1]
+
+    def _members_with(self, top: str) -> Iterator[str]:
+        root, names = first = self._order(top)
+        last = root, [*names[:-1], names[-1] + "\0"]
+        steps = range(self._first_rows, self._end, _STEP)
+        step = bisect_right(steps, first, key=lambda offset: self._first_path(self._start_from(offset)))
+        start = self._start_from(steps[max(step - 1, 0)])
+        while self._first_path(start) <= last:
+            following = self._start_from(start + 1)
+            if self._first_path(following) > first:
+                yield self._text(start)
+            start = following
 
     def _root_of(self, path: str) -> str:
         return next((root for root in self._roots if within(path, root)), "")
 
-    def _order(self, path: str) -> tuple[str, list[str]]:
+    def _order(self, path: str) -> _Order:
         return self._root_of(path), path.split("/")
 
-    def _first_path(self, number: int) -> tuple[str, list[str]]:
-        if number not in self._first_paths:
-            start = isal_zlib.decompressobj(_GZIP).decompress(self._members[number][:_LONGEST_PATH], _LONGEST_PATH)
-            self._first_paths[number] = self._order(_DECODER.raw_decode(start.decode(), 1)[0])
-        return self._first_paths[number]
+    def _start_from(self, offset: int) -> int:
+        """Of the first member at or after `offset`; the index's end if there is none."""
+        if offset not in self._starts:
+            places = ((at, self._read(at, _STEP + len(_MEMBER_START))) for at in range(offset, self._end, _STEP))
+            found = (at + index for at, data in places if (index := data.find(_MEMBER_START)) >= 0)
+            self._starts[offset] = next(found, self._end)
+        return self._starts[offset]
 
-    def _text(self, number: int) -> str:
-        if number not in self._texts:
-            self._texts[number] = isal_zlib.decompress(self._members[number], _GZIP).decode()
-        return self._texts[number]
+    def _first_path(self, start: int) -> _Order:
+        if start not in self._first_paths:
+            text = zlib.decompressobj(_GZIP).decompress(self._read(start, _PEEK), _PEEK).decode()
+            if text.startswith("["):
+                path = _DECODER.raw_decode(text if _BETWEEN_ROWS in text else self._text(start), 1)[0]
+                self._first_paths[start] = self._order(path)
+            else:  # tar's padding, which follows the rows
+                self._first_paths[start] = "\U0010ffff", []
+        return self._first_paths[start]
+
+    def _text(self, start: int) -> str:
+        if start not in self._texts:
+            member = self._read(start, self._start_from(start + 1) - start)
+            self._texts[start] = isal_zlib.decompress(member, _GZIP).decode()
+        return self._texts[start]
+
+    def _read(self, offset: int, size: int) -> bytes:
+        descriptor = os.open(self.archive, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, min(size, self._end - offset), offset)
+        finally:
+            os.close(descriptor)

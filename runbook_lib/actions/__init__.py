@@ -3,7 +3,17 @@
 from importlib import import_module
 
 from runbook_lib.actions.commands import NewChats, Reindex, RemoveChatCopies
-from runbook_lib.actions.operations import Append, Operation, Remove, RestoreDatabase, SetAside, Write, WriteConfig
+from runbook_lib.actions.operations import (
+    Append,
+    Move,
+    Operation,
+    Remove,
+    RestoreDatabase,
+    SetAside,
+    Trust,
+    Write,
+    WriteConfig,
+)
 from runbook_lib.actions.proposal import Proposal, Situation
 from runbook_lib.actions.resetting import Reset
 from runbook_lib.gate.vocabulary import ACTIONS
@@ -14,6 +24,8 @@ _KINDS: tuple[type[Operation], ...] = (
     WriteConfig,
     Append,
     Remove,
+    Move,
+    Trust,
     SetAside,
     RestoreDatabase,
     Reindex,

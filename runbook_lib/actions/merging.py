@@ -60,6 +60,11 @@ class Lost(NamedTuple):
         return f"{self.heading} > {self.line}" if self.heading else self.line
 
 
+class Section(NamedTuple):
+    title: str
+    lines: range  # counted from 0, with its heading and its subsections
+
+
 class Merged(NamedTuple):
     text: str
     superseded: list[str]  # earlier lines that stay out, because the note has corrected them
@@ -100,6 +105,33 @@ def without(text: str, phrase: Phrase) -> tuple[str, list[str]]:
 
     remove(_outline(text))
     return _bom_of(text) + "".join(lines), gone
+
+
+def sections_of(text: str) -> list[Section]:
+    headings = [line for line in _flattened(_outline(text)) if line.rank < _LABEL_RANK]
+    ends, unended = dict.fromkeys(headings, len(lines_of(text))), list[_Line]()
+    for heading in headings:
+        while unended and unended[-1].rank >= heading.rank:
+            ends[unended.pop()] = heading.number
+        unended.append(heading)
+    return [Section(lines_of(line.text)[0].strip(" #\r\n"), range(line.number, ends[line])) for line in headings]
+
+
+def cut_out(text: str, numbers: Set[int]) -> tuple[str, str]:
+    """What stays, and the lines with these numbers. Each part has the headings that its lines stood under."""
+
+    def part(parent: _Line, moved: bool) -> Iterator[str]:
+        for line in parent.below:
+            is_own = (line.number in numbers) is moved
+            if line.opens_block:  # code goes whole
+                below = [inner.text + inner.blanks for inner in _flattened(line) if is_own and not inner.implied]
+            else:
+                below = list(part(line, moved))
+            if is_own or below:
+                yield line.text + line.blanks + "".join(below)
+
+    top = _outline(text)
+    return _bom_of(text) + top.blanks + "".join(part(top, False)), "".join(part(top, True))
 
 
 def merged(earlier: str, present: str, *, only: Phrase | None = None, template: Set[str] = frozenset()) -> Merged:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from runbook_lib.actions.commands import Chat, NewChats, RemoveChatCopies
 from runbook_lib.actions.operations import Append
-from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies
-from runbook_lib.files import bytes_in
+from runbook_lib.actions.proposal import NOT_UTF8, Proposal, Situation, blocked, last_copies, utf8_text
 from runbook_lib.gate.reasons import Option, Reason, reason
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.chats import Session, chat_store, sessions_of
@@ -37,18 +36,13 @@ NO_WORKSPACE = reason(
     "The workspace in which the decisions belong is gone.",
     "Restore it first: `runbook run --layer workspace`.",
 )
-NOT_UTF8 = reason(
-    "note_not_utf8",
-    "This note is not UTF-8 text, so a line added to it would garble it.",
-    "Save it as UTF-8 in your editor, then `runbook resume {id}`.",
-)
 HISTORY_GOES = reason("chat_history_cleared", "This chat starts afresh, without its history.", unit="messages")
 TRANSCRIPT_STAYS = reason("transcript_survives", "OpenClaw keeps the old transcript. On 2026.9, search can find it.")
 OTHER_CHATS = reason(
     "other_chats_survive", "These chats stay as they are. --session KEY chooses another.", unit="chats"
 )
 NOTHING_SAVED = reason("no_decisions", "Nothing from the chat is saved. --save TEXT keeps a decision in memory.")
-SAVED = reason("decisions_saved", "Your decisions are added to the agent's memory first.", unit="decisions")
+SAVED = reason("decisions_saved", "Your lines are added to the agent's memory.", unit="lines")
 OWN_GATEWAY = reason(
     "gateway_for_the_moment",
     "No gateway runs, so one is started for the reset and stopped again: on loopback, and idle.",
@@ -120,7 +114,7 @@ def plan_saving(plan: Proposal, situation: Situation, agent: Agent) -> None:
     loaded, path = prompt_of(situation.install, agent).get("MEMORY.md"), agent.workspace / "MEMORY.md"
     if loaded and (loaded.refused or loaded.length + len(text) >= loaded.allowance):
         path = agent.workspace / NOTES_FOLDER / f"{situation.opened_at.astimezone():%Y-%m-%d}.md"
-    if b"\0" in (present := bytes_in(path)) or present.decode(errors="replace").encode() != present:
+    if utf8_text(path) is None:
         plan.blockers.append(NOT_UTF8.about(agent.workspace_role, path))
         return
     plan.operations.append(Append(path=os.path.realpath(path), role=f"<note of agent {agent.number}>", text=text))

@@ -13,11 +13,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, ClassVar, Literal, NamedTuple
+from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError
-from runbook_lib.files import bytes_in, is_readable, own_like, sha256_of, sync, write_atomically
+from runbook_lib.files import bytes_in, children, is_readable, own_like, sha256_of, sync, write_atomically
 from runbook_lib.gate.reasons import Model, Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.case import Case
@@ -29,6 +29,7 @@ from runbook_lib.openclaw.databases import is_damaged, read_only
 from runbook_lib.openclaw.host import open_for_writing
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.trial import install_with
+from runbook_lib.openclaw.trust import Provenance, forget_provenance, keep_untrusted, untrusted_files
 from runbook_lib.snapshot.database import SIDECARS
 
 ABSENT = "absent"  # in place of a file's hash
@@ -55,6 +56,11 @@ SETTING_NOT_IN_FORCE = reason(
     "The config, with its included files merged, does not hold these settings as they were asked for.",
     "Something has changed it since. Open a new incident.",
     unit="settings",
+)
+NAME_TAKEN = reason(
+    "undo_incomplete",
+    "A note cannot get its old name back, because another file has that name now.",
+    "Move that one aside, then run the same command again.",
 )
 NOT_SAVED = reason("decisions_not_saved", "A decision is not in memory.", "Add it, then `runbook resume {id}`.")
 NOT_REPLACED = reason(
@@ -132,9 +138,21 @@ class Operation(Model):
         """After it was cut short, before anything else is done. Returns remarks."""
         return []
 
+    def leaves(self, staged: Path) -> dict[Path, bytes | None]:
+        """The files that it gives other bytes or removes. It is asked just before the action."""
+        return {}
+
     def edit(self, job: Job) -> Edit | None:
         """For a change to the text of a note."""
         return None
+
+
+class SelfReverting(Operation):
+    """Undo asks it to go back, instead of restoring its targets from the snapshot. Redo applies it again."""
+
+    @abstractmethod
+    def take_back(self, job: Job) -> None:
+        """After a kill it is called again."""
 
 
 class _FileChange(Operation):
@@ -180,6 +198,9 @@ class Write(_FileChange):
         ours, theirs = set(edit.after.splitlines()), set(edit.before.splitlines())
         lines = set(now.splitlines())
         return self.real.exists() and ours - theirs <= lines and lines.isdisjoint(theirs - ours)
+
+    def leaves(self, staged: Path) -> dict[Path, bytes | None]:
+        return {Path(self.path): (staged / self.after).read_bytes()}
 
     def edit(self, job: Job) -> Edit | None:
         if self.layer is not Layer.WORKSPACE:
@@ -268,6 +289,65 @@ class Append(Operation):
     def _lacking(self, text: bytes) -> bytes:
         present = set(text.splitlines())
         return b"".join(line + b"\n" for line in self.text.encode().splitlines() if line not in present)
+
+
+class Move(SelfReverting):
+    """A renamed note is the same file, so whatever is written to it goes along, there and back."""
+
+    kind = "move"
+    words = "Rename a note"
+
+    path: str
+    to: str
+    role: str
+
+    def targets(self) -> list[Target]:
+        old = Target(role=self.role, layer=Layer.WORKSPACE, path=self.path, effect="modify")
+        return [old, *file_targets(Path(self.to), f"{self.role[:-1]}, renamed>", Layer.WORKSPACE, "modify", None)]
+
+    def apply(self, job: Job) -> Outcome | None:
+        if _rename(Path(self.path), Path(self.to)):
+            return None
+        return Outcome([CHANGED_MEANWHILE.about(self.role, self.to)])
+
+    def take_back(self, job: Job) -> None:
+        if not _rename(Path(self.to), Path(self.path)):
+            raise job.case.error(NAME_TAKEN.about(self.role, self.path))
+
+    def unmet(self, job: Job) -> list[Reason]:
+        return [] if _is_named(Path(self.to)) else [NOT_WRITTEN.about(self.role, self.path)]
+
+    def took_effect(self, job: Job) -> bool:
+        return not self.unmet(job)
+
+    def leaves(self, staged: Path) -> dict[Path, bytes | None]:
+        return {Path(self.path): None, Path(self.to): bytes_in(Path(self.path))}
+
+
+class Trust(SelfReverting):
+    kind = "trust"
+    words = "Remove OpenClaw's record that it distrusts a file"
+
+    path: str
+    role: str
+    shown: str  # the hash of the text that the approver saw
+    stored: dict[str, Any]  # the record
+
+    def targets(self) -> list[Target]:
+        return [Target(role=self.role, layer=Layer.WORKSPACE, path=self.path, effect="modify")]
+
+    def apply(self, job: Job) -> Outcome | None:
+        if digest_of(Path(self.path)) != self.shown:
+            return Outcome([CHANGED_MEANWHILE.about(self.role, self.path)])
+        forget_provenance(job.install, Provenance(Path(self.path), self.stored))
+        return None
+
+    def take_back(self, job: Job) -> None:
+        keep_untrusted(job.install, [Provenance(Path(self.path), self.stored)])
+
+    def unmet(self, job: Job) -> list[Reason]:
+        still = self.path in map(os.path.realpath, untrusted_files(job.install))
+        return [NOT_WRITTEN.about(self.role, self.path)] if still else []
 
 
 class SetAside(Operation):
@@ -400,6 +480,19 @@ def keep_beside(newcomer: str, original: str, incident: str) -> str:
 
 def beside(original: str, incident: str) -> str:
     return f"{original}.written-during-{incident}"
+
+
+def _rename(path: Path, to: Path) -> bool:
+    """Whether it has the new name afterwards. Nothing is replaced."""
+    if _is_named(path) and not _is_named(to):
+        make_folders(to.parent)
+        path.rename(to)
+    return not _is_named(path)
+
+
+def _is_named(path: Path) -> bool:
+    """Letter for letter, also where the disk ignores case."""
+    return path in children(path.parent)
 
 
 def _old_name(path: Path, incident: str) -> Path:

@@ -10,7 +10,7 @@ from pathlib import Path
 from runbook_lib.actions.operations import Operation, Remove, Write, WriteConfig, digest_of
 from runbook_lib.diagnosis.damage import loss_findings
 from runbook_lib.diagnosis.evidence import Memory
-from runbook_lib.files import is_readable
+from runbook_lib.files import bytes_in, is_readable
 from runbook_lib.gate.reasons import Finding, Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.request import Request
@@ -35,6 +35,16 @@ NOT_A_FILE = reason(
     "target_not_a_file",
     "This is not a regular file that you may read, so it cannot be backed up and replaced.",
     "Make it readable or move it away, then `runbook resume {id}`.",
+)
+NOT_UTF8 = reason(
+    "note_not_utf8",
+    "This note is not UTF-8 text, so changing it would garble it.",
+    "Save it as UTF-8 in your editor, then `runbook resume {id}`.",
+)
+TRUST_FIRST = reason(
+    "untrusted_text_would_move",
+    "OpenClaw does not trust this file. Under another name its text would be trusted, unseen.",
+    "Read it first: `runbook run --action trust_file --file NAME`.",
 )
 TRUSTED_AGAIN = reason(
     "untrusted_files_trusted_again",
@@ -104,6 +114,13 @@ class Proposal:
 
 def blocked(*blockers: Reason) -> Proposal:
     return Proposal(blockers=list(blockers))
+
+
+def utf8_text(path: Path) -> str | None:
+    """None if it is anything else. A file that is absent is empty."""
+    data = bytes_in(path)
+    text = data.decode(errors="replace")
+    return None if "\0" in text or text.encode() != data else text
 
 
 def last_copies(

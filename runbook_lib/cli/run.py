@@ -46,7 +46,10 @@ _accept_skips_flag = click.option(
 @click.option("--set-aside", is_flag=True, help="Move the broken config or database away.")
 @click.option("--removed-on-purpose", is_flag=True, help="Notes that are indexed but gone were meant to go.")
 @click.option("--session", help="The key of the chat to start anew.")
-@click.option("--save", "decisions", multiple=True, help="A decision to save before a new session. Repeatable.")
+@click.option(
+    "--save", "decisions", multiple=True, help="A line to add to memory, also before a new session. Repeatable."
+)
+@click.option("--section", "sections", multiple=True, help="A heading or range of lines to move. Repeatable.")
 @click.option("--canary", help="A phrase in memory, to search for instead of our token.")
 @click.option("--outcome-check", metavar="COMMAND", help="Judge the outcome by this instead of a model turn.")
 @backup_dir_option

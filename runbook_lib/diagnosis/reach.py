@@ -18,7 +18,7 @@ from runbook_lib.openclaw.chats import failed_search
 from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.indexing import embedding_errors
 from runbook_lib.openclaw.install import Install
-from runbook_lib.openclaw.memory import NOTES_FOLDER, hash_of, is_blank, is_canary, is_chat_copy, walk
+from runbook_lib.openclaw.memory import NOTES_FOLDER, hash_of, is_blank, is_canary, is_chat_copy, proper_name, walk
 from runbook_lib.openclaw.policy import Obstacle, save_obstacles
 from runbook_lib.openclaw.prompt import MEMORY_FILES, config_changed, guards_trust
 from runbook_lib.openclaw.search import (
@@ -32,6 +32,7 @@ from runbook_lib.openclaw.search import (
 )
 from runbook_lib.openclaw.trust import provenance_of
 
+_RENAMES = "`runbook run` gives them names that OpenClaw reads, where the name is all that is wrong."
 _QUOTA = re.compile(r"quota|credit balance", re.IGNORECASE)
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]{{4}}")
 _REFUSAL = re.compile(r"(?<![\w.:])40[13]\b|unauthori[sz]ed|api[ _]?key", re.IGNORECASE)
@@ -40,7 +41,11 @@ _REFUSAL = re.compile(r"(?<![\w.:])40[13]\b|unauthori[sz]ed|api[ _]?key", re.IGN
 def reach_findings(memory: Memory) -> Iterator[Finding]:
     """Text that is safe on disk, and that the agent is not given."""
     if skipped := dict(_skipped(memory)):
-        yield memory.found("memory_file_skipped", skipped, [f"{memory.path(n)}: {why}" for n, why in skipped.items()])
+        finding = memory.found(
+            "memory_file_skipped", skipped, [f"{memory.path(n)}: {why}" for n, why in skipped.items()]
+        )
+        misnamed = any(proper_name(memory.agent.workspace, name) for name in skipped)
+        yield finding.but(action="rename_note", next=_RENAMES) if misnamed else finding
     if memory.oversized:
         yield memory.found("memory_file_too_large", memory.oversized)
     loaded = {name: memory.prompt[name] for name in MEMORY_FILES if name in memory.prompt}

@@ -13,7 +13,7 @@ from runbook_lib.diagnosis.reach import save_findings, script_findings, search_s
 from runbook_lib.files import children
 from runbook_lib.gate.findings import as_cause
 from runbook_lib.gate.phrase import UNSPACED, Line, Phrase, plain
-from runbook_lib.gate.reasons import Finding
+from runbook_lib.gate.reasons import Finding, Option
 from runbook_lib.git import ask_git
 from runbook_lib.openclaw.chats import Mentions, lines_with, mentions
 from runbook_lib.openclaw.index import indexed_chats
@@ -274,7 +274,11 @@ def _only_said(trail: Trail) -> Iterator[Finding]:
     lines = trail.chats.lines if trail.chats else []
     if trail.chats and not trail.chats.current:
         yield quoting(trail.memory.found("fact_left_chat"), lines)
-    yield quoting(trail.memory.found("fact_only_in_chat"), lines)
+    said = quoting(trail.memory.found("fact_only_in_chat"), lines)
+    request = {"agent": trail.memory.agent.id, "action": "save_fact"}
+    yield said.but(
+        options=tuple(Option(label=f"Save: {text}", request=request | {"decisions": text}) for text in said.quotes)
+    )
 
 
 def _near(code: str, trails: Sequence[Trail], *, with_chats: bool) -> list[Finding]:

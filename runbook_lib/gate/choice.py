@@ -34,6 +34,7 @@ OPTION_UNUSED = reason(
     "Leave it out, or name its layer with --layer: workspace for --file, config for --set, session for --save.",
 )
 
+_IMPLIED = {"sections": "split_memory", "decisions": "save_fact"}
 # Files cannot show these, so the symptom alone names their layer.
 _INVISIBLE = (Layer.SESSION, Layer.INDEX, Layer.WORKSPACE)
 
@@ -52,7 +53,12 @@ def first_failing(findings: Sequence[FindingReceipt]) -> FindingReceipt | None:
     destroy the last copy of an overwritten note. A fault that no action mends does not hold up one that can be.
     """
     faults = [finding for finding in findings if finding.severity == "fault"]
-    return max(faults, key=lambda f: (bool(f.action), list(Layer).index(f.layer), f.certain), default=None)
+
+    def urgency(fault: FindingReceipt) -> tuple[bool, bool, int, bool]:
+        is_damage = bool(fault.action) and not ACTIONS[fault.action or ""].by_choice
+        return is_damage, bool(fault.action), list(Layer).index(fault.layer), fault.certain
+
+    return max(faults, key=urgency, default=None)
 
 
 def choose(
@@ -63,6 +69,9 @@ def choose(
     action: str | None = None,
 ) -> Choice:
     """The operator's layer and action win, but only the files make a layer `observed`."""
+    if action and ACTIONS[action].by_choice and not layer and not symptom:
+        shown = any(finding.action == action for finding in findings)
+        return Choice(ACTIONS[action].permitted_by[0], action, "observed" if shown else "asserted")
     causes = SYMPTOMS[symptom].layers if symptom else tuple(Layer)
     if layer and layer not in causes:
         return Choice(None, action, "asserted", (CONTRADICTION,))
@@ -88,6 +97,12 @@ def choose(
         return Choice(None, action, "asserted", (UNEXPLAINED,))
     asserted = layer or causes[0]
     return Choice(asserted, action or next(iter(permitted_actions(asserted)), None), "asserted")
+
+
+def implied_action(choice: Choice, given: Collection[str]) -> str | None:
+    """--section, or --save where no chat has drifted, can mean only one thing."""
+    used = ACTIONS[choice.action].options if choice.action else ()
+    return next((action for option, action in _IMPLIED.items() if option in given and option not in used), None)
 
 
 def heeding(choice: Choice, given: Collection[str]) -> Choice:

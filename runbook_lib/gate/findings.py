@@ -36,13 +36,13 @@ _GIVE_KEY: LiteralString = (
     " A reindex alone would not help."
 )
 _MAKE_ROOM: LiteralString = (
-    "Have the agent move detail into notes, which are searched, or raise agents.defaults.bootstrapMaxChars and"
+    "`runbook run` offers sections to move into a note that is searched. Or raise agents.defaults.bootstrapMaxChars and"
     " bootstrapTotalMaxChars. On 2026.9 no setting lifts the user file above 4,000 characters."
 )
 _RENAME: LiteralString = (
     "Make it a regular UTF-8 file, not a link, named MEMORY.md or USER.md, or ending in .md inside the memory folder."
 )
-_SAVE: LiteralString = "Give the agent the line, and ask it to save that to memory."
+_SAVE: LiteralString = "Ask the agent to save that to memory, or do it yourself: `runbook run --save TEXT`."
 _SET: LiteralString = (
     "If that is not meant, change the setting that is named: `runbook run --layer config --set KEY=VALUE`."
 )
@@ -135,20 +135,19 @@ _ROWS = (
          "Notes are empty, while their indexed copies are not.", _RESTORE, "files"),
     _row("note_overwritten", Layer.WORKSPACE, "suspicion", "repair_memory",
          "Notes have lost most of what their indexed copies hold.", _RESTORE, "files"),
-    _row("memory_over_allowance", Layer.WORKSPACE, "fault", None,
+    _row("memory_over_allowance", Layer.WORKSPACE, "fault", "split_memory",
          "A memory file is longer than its share of the prompt. Nothing is lost, but a chat does not see its middle.",
          _MAKE_ROOM, "characters"),
     _row("memory_file_skipped", Layer.WORKSPACE, "fault", None,
          "Memory files have a name or form that OpenClaw skips. Nothing is lost, but the agent does not see them.",
          _RENAME, "files"),
-    _row("memory_untrusted", Layer.WORKSPACE, "fault", None,
+    _row("memory_untrusted", Layer.WORKSPACE, "fault", "trust_file",
          "OpenClaw no longer trusts a memory file, and withholds it from every chat. The agent saved it after an"
          " outside edit, for a stranger, or after reading the web. A new chat does not help.",
-         "Read the file for anything that you did not put there. Then have the agent write its text to a new note"
-         " in the memory folder, where search finds it.", "files"),
+         "`runbook run` shows you its text, and has OpenClaw trust it again if you approve.", "files"),
     _row("memory_trust_at_risk", Layer.WORKSPACE, "notice", None,
          "A memory file was edited outside the agent. At the agent's next save to it, OpenClaw will stop loading it.",
-         "Undo the edit, and ask the agent to make it.", "files"),
+         "`runbook run --action trust_file` shows you its text, and prevents that if you approve.", "files"),
     _row("workspace_not_owned", Layer.WORKSPACE, "fault", None,
          "Files of this agent belong to another user, so OpenClaw cannot write them. Turns or saves fail.",
          "As root, give them back with the command that is shown.", "files"),

@@ -53,6 +53,7 @@ class Action(NamedTuple):
     stops_gateway: bool
     summary: str
     options: tuple[str, ...] = ()  # the parts of a request that steer it
+    by_choice: bool = False  # nothing is damaged, so it waits for any repair, and may be asked for without a layer
 
     @property
     def is_reset(self) -> bool:
@@ -69,6 +70,23 @@ ACTIONS = {
     "reindex": Action("reindex", (Layer.INDEX,), False, "Rebuild the search index from the Markdown"),
     "repair_memory": Action(
         "repair_memory", (Layer.WORKSPACE,), True, "Restore or correct memory files", ("files", "source")
+    ),
+    "save_fact": Action(
+        "save_fact", (Layer.WORKSPACE,), False, "Add your lines to memory", ("decisions",), by_choice=True
+    ),
+    "rename_note": Action(
+        "rename_note", (Layer.WORKSPACE,), True, "Give notes a name that OpenClaw reads", by_choice=True
+    ),
+    "split_memory": Action(
+        "split_memory",
+        (Layer.WORKSPACE,),
+        True,
+        "Move parts of an overlong memory file into a note that is searched",
+        ("sections", "files"),
+        by_choice=True,
+    ),
+    "trust_file": Action(
+        "trust_file", (Layer.WORKSPACE,), True, "Have OpenClaw trust a memory file again", ("files",), by_choice=True
     ),
     "repair_config": Action(
         "repair_config", _INSTALL_STATE[:2], True, "Put back or correct the config", ("source", "settings", "set_aside")

@@ -37,7 +37,8 @@ class Request(Model):
     set_aside: bool = False
     removed_on_purpose: bool = False
     session: str | None = None
-    decisions: tuple[str, ...] = ()  # saved to memory before a new session
+    decisions: tuple[str, ...] = ()  # lines to save to memory
+    sections: tuple[str, ...] = ()  # headings or ranges of lines, to move out of an overlong memory file
 
     def without_secrets(self) -> "Request":
         """Any phrase, setting or command may hold one."""

@@ -3,8 +3,9 @@
 import hashlib
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 
 from runbook_lib.files import children
@@ -26,6 +27,7 @@ _TEMPLATE_FOLDERS = ("docs/reference/templates", "src/agents/templates")
 _SET_ASIDE = re.compile(r"\.openclaw-repair$")
 _HIDDEN = re.compile(r"\.")  # such folders hold the working files of OpenClaw and of editors
 _MEANT_AS_NOTE = re.compile(r".*\.(md|markdown|mdown|txt)|\d{4}-\d\d-\d\d", re.IGNORECASE)
+_ENDINGS = re.compile(r"(\.(md|markdown|mdown|txt))+$", re.IGNORECASE)
 _MEANT_AS_ROOT_FILE = re.compile(r"(memory|user|\d{4}-\d\d-\d\d)(\.(md|markdown|txt)){1,2}", re.IGNORECASE)
 
 
@@ -103,6 +105,25 @@ def indexable_files(workspace: Path, names: Collection[str], extra: Iterable[Pat
                     found.setdefault((real, name), path)
     legacy = str(workspace / "memory.md")
     return [path for path in found.values() if path != legacy]
+
+
+def proper_name(workspace: Path, name: str, taken: Container[Path] = ()) -> str | None:
+    """A free name under which OpenClaw would read a misnamed note. None if a new name would not help."""
+    path, (top, *below) = workspace / name, Path(name).parts or ("",)
+    is_plain = path.is_file() and os.path.realpath(path) == os.path.join(os.path.realpath(workspace), name)
+    if not is_plain or name in ("MEMORY.md", "USER.md") or (top == NOTES_FOLDER and name.endswith(".md")):
+        return None
+    stem = _ENDINGS.sub("", "/".join(below) or top)
+    root = [f"{stem.upper()}.md"] if not below and stem.upper() in ("MEMORY", "USER") else []
+    names = chain(root, [f"{NOTES_FOLDER}/{stem}.md"], (f"{NOTES_FOLDER}/{stem}-{number}.md" for number in count(2)))
+
+    def is_free(new: Path) -> bool:
+        """Where the disk ignores case, the file itself may stand under its new name."""
+        return new not in taken and (
+            not os.path.lexists(new) or (new.exists() and new.samefile(path) and not new.is_symlink())
+        )
+
+    return next(new for new in names if is_free(workspace / new))
 
 
 def meant_as_memory(workspace: Path) -> list[str]:

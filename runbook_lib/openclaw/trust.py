@@ -94,6 +94,11 @@ def keep_untrusted(install: Install, earlier: Iterable[Provenance]) -> None:
     )
 
 
+def forget_provenance(install: Install, record: Provenance) -> None:
+    """With no record, the file is trusted as it stands."""
+    _write(install, f"DELETE FROM plugin_state_entries WHERE {_OURS} AND entry_key = ?", [(record.key,)])
+
+
 def _write(install: Install, statement: str, values: list[tuple[Any, ...]]) -> None:
     if values and rows(install.database, "SELECT 1 FROM sqlite_master LIMIT 1"):
         with closing(sqlite3.connect(install.database, timeout=_BUSY_SECONDS)) as connection, connection:

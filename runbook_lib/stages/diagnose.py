@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from runbook_lib.diagnosis import diagnose
 from runbook_lib.diagnosis.reach import provider_findings
-from runbook_lib.gate.choice import Choice, choose, heeding
+from runbook_lib.gate.choice import Choice, choose, heeding, implied_action
 from runbook_lib.gate.reasons import Finding
 from runbook_lib.gate.rules import Rule
 from runbook_lib.gate.vocabulary import Layer
@@ -92,4 +92,7 @@ def findings_for(
 
 def choice_for(request: Request, findings: list[Finding]) -> Choice:
     choice = choose(findings, symptom=request.symptom, layer=request.layer, action=request.action)
-    return heeding(choice, [name for name, value in request if value])
+    given = [name for name, value in request if value]
+    if not (request.action or request.layer or request.symptom) and (action := implied_action(choice, given)):
+        choice = choose(findings, action=action)
+    return heeding(choice, given)

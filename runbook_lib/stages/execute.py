@@ -8,7 +8,7 @@ from pathlib import Path
 
 from runbook_lib import snapshot
 from runbook_lib.actions import operations_of
-from runbook_lib.actions.operations import CHANGED_MEANWHILE, Job, Operation, Outcome, Write, WriteConfig
+from runbook_lib.actions.operations import CHANGED_MEANWHILE, Job, Operation, Outcome, WriteConfig
 from runbook_lib.errors import RunbookError, explain
 from runbook_lib.files import discard_partial
 from runbook_lib.gate.rules import Rule
@@ -165,16 +165,18 @@ def _settle(case: Case, install: Install) -> Install:
 
 def _expected_memory(case: Case, plan: Plan, install: Install) -> tuple[AgentMemory, ...]:
     """What each agent must have afterwards: what it has now, with the approved texts. It is never adjusted later."""
-    writes = [operation for operation in operations_of(plan) if isinstance(operation, Write)]
-    texts = {Path(write.path): (case.staged / write.after).read_bytes() for write in writes}
-    configs = {Path(write.path): texts[Path(write.path)] for write in writes if isinstance(write, WriteConfig)}
+    operations = operations_of(plan)
+    texts = {path: text for operation in operations for path, text in operation.leaves(case.staged).items()}
+    configs = {Path(one.path): texts[Path(one.path)] or b"" for one in operations if isinstance(one, WriteConfig)}
     memories = []
     for memory in take_inventory((install_with(install, configs) if configs else install).agents):
         files = dict(memory.files) if plan.keeps_memory else {}
         by_real_path = {os.path.realpath(Path(memory.workspace, name)): name for name in files}
         for path, text in texts.items():
             name = by_real_path.get(os.path.realpath(path)) or os.path.relpath(path, memory.workspace)
-            if is_memory_file(name):
+            if text is None:
+                files.pop(name, None)
+            elif is_memory_file(name):
                 files[name] = fingerprint(text)
         memories.append(memory.but(files=files))
     return tuple(memories)

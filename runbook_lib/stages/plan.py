@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from runbook_lib import actions, snapshot
-from runbook_lib.actions.operations import Operation, Remove, Write
+from runbook_lib.actions.operations import Append, Operation, Remove, Write
 from runbook_lib.actions.proposal import Proposal, Situation
 from runbook_lib.actions.reset import REFUSED
 from runbook_lib.actions.resetting import OPEN_FOR_WRITING
@@ -198,7 +198,7 @@ def _draft(case: Case, record: Record, install: Install) -> Plan:
         blockers=[*proposal.blockers, *in_the_way],
         losses=proposal.losses,
         survivors=proposal.survivors,
-        remarks=[*proposal.remarks, *_trust(install, targets)],
+        remarks=[*proposal.remarks, *_trust(install, operations)],
         protect=list(dict.fromkeys(map(str, proposal.protect))),
         diff=proposal.diff,
         checks=disclosures(record.request),
@@ -250,8 +250,8 @@ def _agents_touched(install: Install, targets: list[Target]) -> list[str] | None
     return list(dict.fromkeys(touched))
 
 
-def _trust(install: Install, targets: list[Target]) -> list[Reason]:
-    written = {target.path for target in targets if target.effect in ("overwrite", "modify", "create")}
+def _trust(install: Install, operations: list[Operation]) -> list[Reason]:
+    written = {os.path.realpath(one.path) for one in operations if isinstance(one, Write | Append)}
     known = [one for one in provenance_of(install) if os.path.realpath(one.path) in written]
     groups = {
         STAYS_TRUSTED: [str(one.path) for one in known if one.trusted],

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from runbook_lib import snapshot
 from runbook_lib.actions import operations_of
 from runbook_lib.actions.merging import rebased
-from runbook_lib.actions.operations import Edit, Job, beside, digest_of, replace_watched
+from runbook_lib.actions.operations import Edit, Job, SelfReverting, beside, digest_of, replace_watched
 from runbook_lib.actions.resetting import OPEN_FOR_WRITING
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.files import PARTIAL, bytes_in, discard_partial
@@ -91,7 +91,8 @@ def _source(case: Case, record: Record, direction: Direction) -> snapshot.Snapsh
 
 def _reversal(job: Job, direction: Direction, source: snapshot.Snapshot) -> Reversal:
     record, plan, done = job.record, job.record.planned, acted(job)
-    changed = [target.path for operation in done for target in operation.targets()]
+    own = {target.path for one in done if isinstance(one, SelfReverting) for target in one.targets()}
+    changed = [target.path for operation in done for target in operation.targets() if target.path not in own]
     # The planned targets also have the folders that were made for these.
     scope = with_sidecars([path for path in plan.paths if owners(changed, [path])])
     if direction == "redo":
@@ -126,7 +127,7 @@ def _reversal(job: Job, direction: Direction, source: snapshot.Snapshot) -> Reve
         take_away.update(p for p in (*earlier.files, *earlier.new) if os.path.lexists(p) and anchor(p) == p)
     if direction == "undo":
         take_away.update(side_effects.seeds_outside_targets(record))
-    return Reversal((), sorted(put_back), sorted(take_away), sorted(leave), notes, scope, earlier)
+    return Reversal((), sorted(put_back | own), sorted(take_away), sorted(leave - own), notes, scope, earlier)
 
 
 def _notes(edits: list[Edit], direction: Direction, source: snapshot.Snapshot) -> dict[str, bytes | None]:
@@ -190,13 +191,19 @@ def _revert(job: Job, direction: Direction, source: snapshot.Snapshot) -> Revers
         left_alone=len(reversal.leave),
         distrusted=distrusted,
     )
-    numbers = tuple(map(operations_of(record.plan).index, acted(job)))
+    done = acted(job)
+    numbers = tuple(map(operations_of(record.plan).index, done))
     case.write(undos=(*record.undos, entry), execution=job.execution.but(acted=numbers), verification=None)
 
     _apply(job, reversal, source, saved)
     install = install.reread()
     keep_untrusted(install, (Provenance(Path(path), stored) for path, stored in distrusted.items()))
-    keep_trusted(install, reversal.scope)
+    for operation in (one for one in reversed(done) if isinstance(one, SelfReverting)):
+        if direction == "undo":
+            operation.take_back(job)
+        else:
+            operation.apply(job)
+    keep_trusted(install, [target.path for operation in done for target in operation.targets()])
     install.hand_over()
     if direction == "undo":
         side_effects.restore_folder_times(case.read())

@@ -250,12 +250,13 @@ SCENARIOS = {
         "The workspace holds only OpenClaw's templates again.", _REPAIRED, _after_a_snapshot(faults.reseed_workspace)
     ),
     "overfull_memory": Scenario(
-        "MEMORY.md is over its allowance. Nothing is lost, and only its owner can shorten it.",
-        State.UNCERTAIN,
+        "MEMORY.md is over its allowance. Its owner chooses lines that move into a note that is searched.",
+        _REPAIRED,
         faults.overfill_memory,
+        {"sections": ["100-500"], "fact": faults.NEW_FACT},
     ),
     "misnamed_memory": Scenario(
-        "MEMORY.md has a name that OpenClaw skips. Nothing is lost.", State.UNCERTAIN, faults.misname_memory
+        "MEMORY.md has a name that OpenClaw skips. It is renamed.", _REPAIRED, faults.misname_memory
     ),
     "misplaced_workspace": Scenario(
         "The config points at an empty folder, while the memory lies nearby.", _REPAIRED, faults.misplace_workspace

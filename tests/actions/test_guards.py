@@ -61,7 +61,7 @@ def test_an_interrupted_repair_does_not_go_on_after_its_approval_has_expired(des
 
 def test_an_option_of_another_action_is_not_dropped_in_silence(desk):
     with pytest.raises(GateClosed, match="uncertain: You gave an option"):
-        desk.planned(decisions=["Keep this."])
+        desk.planned(settings=["gateway.port=1"])
 
 
 def test_a_config_repair_is_not_blamed_for_an_overlong_note_that_the_config_hid(desk):

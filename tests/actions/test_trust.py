@@ -52,6 +52,11 @@ def test_an_untrusted_file_stays_so_unless_the_plan_says_otherwise(desk):
         return {loss.code: loss.detail for loss in desk.planned(**request).read().planned.losses}
 
     assert losses(layer="state", action="full")["untrusted_files_trusted_again"] == str(memory)
+    trusted = desk.repaired()
+    assert [line for line in memory.read_text().splitlines() if f"+{line}\n" not in trusted.read().planned.diff] == []
+    assert "MEMORY.md" in loaded(sandbox.chat("main", "Hello."))
+    undo.revert(trusted, "undo")
+    assert untrusted_files(trusted.resolve()) == [memory]
     distrusting = shutil.copy(sandbox.state_database, sandbox.root / "distrusting.sqlite")
     faults.damage_shared_database(sandbox)
     assert str(memory) in losses(layer="state", set_aside=True)["distrust_forgotten"]

@@ -11,7 +11,7 @@ CASES = [
     (["index_stale", "note_overwritten"], {}, ("workspace", "repair_memory", "observed")),
     (["index_model_changed", "search_key_missing"], {}, ("config", "repair_config", "observed")),
     (["index_stale", "memory_over_allowance"], {}, ("index", "reindex", "observed")),
-    (["memory_over_allowance"], {}, ("workspace", None, "observed")),
+    (["memory_over_allowance"], {}, ("workspace", "split_memory", "observed")),
     (["database_unknown"], {}, (None, None, "observed")),
     (["database_unknown"], {"symptom": "search_miss"}, (None, None, "observed")),
     (["fact_never_saved"], {"symptom": "search_miss"}, ("none", None, "observed")),

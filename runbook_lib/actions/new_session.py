@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from runbook_lib.actions.commands import Chat, NewChats, RemoveChatCopies
 from runbook_lib.actions.operations import Append
-from runbook_lib.actions.proposal import NOT_UTF8, Proposal, Situation, blocked, last_copies, utf8_text
+from runbook_lib.actions.proposal import NOT_TEXT, Proposal, Situation, blocked, last_copies
+from runbook_lib.files import bytes_in
 from runbook_lib.gate.reasons import Option, Reason, reason
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.chats import Session, chat_store, sessions_of
@@ -14,7 +15,7 @@ from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.openclaw.memory import NOTES_FOLDER
 from runbook_lib.openclaw.new_chat import hook_seconds
 from runbook_lib.openclaw.prompt import prompt_of
-from runbook_lib.text import moment
+from runbook_lib.text import moment, utf8_text
 
 NO_CHAT = reason(
     "no_such_chat",
@@ -114,8 +115,8 @@ def plan_saving(plan: Proposal, situation: Situation, agent: Agent) -> None:
     loaded, path = prompt_of(situation.install, agent).get("MEMORY.md"), agent.workspace / "MEMORY.md"
     if loaded and (loaded.refused or loaded.length + len(text) >= loaded.allowance):
         path = agent.workspace / NOTES_FOLDER / f"{situation.opened_at.astimezone():%Y-%m-%d}.md"
-    if utf8_text(path) is None:
-        plan.blockers.append(NOT_UTF8.about(agent.workspace_role, path))
+    if utf8_text(bytes_in(path)) is None:
+        plan.blockers.append(NOT_TEXT.about(agent.workspace_role, path))
         return
     plan.operations.append(Append(path=os.path.realpath(path), role=f"<note of agent {agent.number}>", text=text))
     plan.remarks.append(SAVED.about(agent.role, f"{path}\n{text}", amount=len(decisions)))

@@ -10,7 +10,7 @@ from pathlib import Path
 from runbook_lib.actions.operations import Operation, Remove, Write, WriteConfig, digest_of
 from runbook_lib.diagnosis.damage import loss_findings
 from runbook_lib.diagnosis.evidence import Memory
-from runbook_lib.files import bytes_in, is_readable
+from runbook_lib.files import is_readable
 from runbook_lib.gate.reasons import Finding, Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.request import Request
@@ -36,10 +36,10 @@ NOT_A_FILE = reason(
     "This is not a regular file that you may read, so it cannot be backed up and replaced.",
     "Make it readable or move it away, then `runbook resume {id}`.",
 )
-NOT_UTF8 = reason(
+NOT_TEXT = reason(
     "note_not_utf8",
-    "This note is not UTF-8 text, so changing it would garble it.",
-    "Save it as UTF-8 in your editor, then `runbook resume {id}`.",
+    "This note, or its earlier version, is not UTF-8 text: it may be UTF-16 or Latin-1, or hold NUL bytes.",
+    "Save it as UTF-8 and run again. `runbook rollback` and --from FILE replace a note whole, whatever it holds.",
 )
 TRUST_FIRST = reason(
     "untrusted_text_would_move",
@@ -114,13 +114,6 @@ class Proposal:
 
 def blocked(*blockers: Reason) -> Proposal:
     return Proposal(blockers=list(blockers))
-
-
-def utf8_text(path: Path) -> str | None:
-    """None if it is anything else. A file that is absent is empty."""
-    data = bytes_in(path)
-    text = data.decode(errors="replace")
-    return None if "\0" in text or text.encode() != data else text
 
 
 def last_copies(

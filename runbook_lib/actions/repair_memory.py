@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib.actions.merging import lost_lines, merged, statements, without
-from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies
+from runbook_lib.actions.proposal import NOT_TEXT, Proposal, Situation, blocked, last_copies
 from runbook_lib.diffs import diff_of
 from runbook_lib.files import bytes_in, is_readable
 from runbook_lib.gate.phrase import Phrase
@@ -78,11 +78,6 @@ ONLY_NOTES = reason(
     "only_markdown_restored",
     "Only Markdown that git, a snapshot or the index holds comes back. OpenClaw seeds its own files again.",
     "For other files, unpack a snapshot with `runbook snapshot restore`.",
-)
-NOT_TEXT = reason(
-    "note_not_utf8",
-    "This note, or its earlier version, is not UTF-8 text: it may be UTF-16 or Latin-1, or hold NUL bytes.",
-    "Save it as UTF-8 and run again. `runbook rollback` and --from FILE replace a note whole, whatever it holds.",
 )
 TOO_LARGE = reason(
     "note_too_large",

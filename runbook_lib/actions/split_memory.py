@@ -5,8 +5,9 @@ from itertools import count
 from pathlib import Path
 
 from runbook_lib.actions.merging import Section, cut_out, sections_of
-from runbook_lib.actions.proposal import NOT_UTF8, TRUST_FIRST, Proposal, Situation, blocked, last_copies, utf8_text
+from runbook_lib.actions.proposal import NOT_TEXT, TRUST_FIRST, Proposal, Situation, blocked, last_copies
 from runbook_lib.diffs import lines_of, unified
+from runbook_lib.files import bytes_in
 from runbook_lib.gate.reasons import Option, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.openclaw.agents import Agent
@@ -14,6 +15,7 @@ from runbook_lib.openclaw.memory import NOTES_FOLDER
 from runbook_lib.openclaw.prompt import Loaded, prompt_of
 from runbook_lib.openclaw.search import search_of
 from runbook_lib.openclaw.trust import untrusted_files
+from runbook_lib.text import utf8_text
 
 NOTHING_OVERLONG = reason(
     "nothing_overlong", "Every memory file fits into the prompt.", "`runbook check` says what else is wrong."
@@ -55,8 +57,8 @@ def propose(situation: Situation) -> Proposal:
         return blocked(NOTHING_OVERLONG)
     agent, name, loaded = overlong[0]
     path, role = agent.workspace / name, agent.workspace_role
-    if (text := utf8_text(path)) is None:
-        return blocked(NOT_UTF8.about(role, path))
+    if (text := utf8_text(bytes_in(path))) is None:
+        return blocked(NOT_TEXT.about(role, path))
     if path in untrusted_files(install):  # the new note would be trusted
         return blocked(TRUST_FIRST.about(role, path))
     if not search_of(install, agent).enabled:
@@ -74,9 +76,8 @@ def propose(situation: Situation) -> Proposal:
 
     note = _free_name(agent, name)
     plan = Proposal(losses=last_copies(install, request), remarks=[MOVED.about(role, note, amount=len(going))])
-    plan.write(
-        note, moved.encode(), "<new note>", Layer.WORKSPACE
-    )  # first, so that no kill can leave the lines nowhere
+    # The new note comes first, so that no kill can leave the lines nowhere.
+    plan.write(note, moved.encode(), "<new note>", Layer.WORKSPACE)
     plan.write(path, staying.encode(), "<note 1>", Layer.WORKSPACE)
     plan.diff = "\n".join([f"--- {path}", f"+++ what goes moves to {note}", *unified(text, staying), ""])
     return plan

@@ -46,7 +46,6 @@ def propose(situation: Situation) -> Proposal:
         path, shown = os.path.realpath(record.path), digest_of(record.path)
         plan.operations.append(Trust(path=path, role=role, shown=shown, stored=record.stored))
         plan.losses.append(READ_IT.about(role, record.path))
-        plan.diff += f"--- {record.path}\n+++ trusted again, whole\n" + "".join(
-            f"+{line}\n" for line in text.splitlines()
-        )
+        plan.diff += f"--- {record.path}\n+++ trusted again, whole\n"
+        plan.diff += "".join(f"+{line}\n" for line in text.splitlines())
     return plan

@@ -21,7 +21,7 @@ class Committed(NamedTuple):
     path: Path
     commit: str
     time: int
-    blob: str | None  # None: it deleted the file
+    blob: str | None  # None: the commit has no such file
 
 
 def ask_git(folder: Path, *args: str) -> bytes:
@@ -44,14 +44,14 @@ def history(place: Path) -> list[Committed]:
 
 
 def at_revision(path: Path, revision: str) -> Committed | None:
-    """The file in a commit, named in any way that git takes. None if that is unknown, is ambiguous or lacks it."""
+    """The file in a commit, named in any way that git takes. None if that name is unknown or ambiguous."""
     folder = _nearest_folder(path)
     named = ask_git(folder, *_LOG, "-1", "--end-of-options", f"{revision}^{{commit}}", "--").decode()
     if not named:
         return None
     commit, time = named.split()
     listed = ask_git(folder, "ls-tree", commit, "--", str(path.relative_to(folder)))
-    return Committed(path, commit, int(time), listed.split()[2].decode()) if listed.startswith(_REGULAR) else None
+    return Committed(path, commit, int(time), listed.split()[2].decode() if listed.startswith(_REGULAR) else None)
 
 
 def contents(file: Committed) -> bytes | None:

@@ -257,7 +257,7 @@ def _named(situation: Situation, label: str) -> _Candidate | None:
     for path in _replaceable(config):
         beside = (version for version in _beside(path) if version.label == label)
         version = next(beside, None) or situation.versions.named(path, label)
-        if version and (data := version.read()) is not None:
+        if version and version.exists and (data := version.read()) is not None:
             return _Candidate({path: data}, version)
     if _is_small_file(own := config.path.parent / label):
         return _Candidate({config.path: own.read_bytes()}, Version(label, own.stat().st_mtime, own.read_bytes))

@@ -272,7 +272,10 @@ def _roll_back(plan: Proposal, situation: Situation, named: list[Note]) -> None:
     request, versions, asked = situation.request, situation.versions, situation.versions.asked_for
     unknown = []
     for note in {real(note.path): note for note in named or notes_of(versions, _agents(situation))}.values():
-        chosen = versions.named(note.path, asked) if asked else request.at and as_of(versions, note.path, request.at)
+        if request.at:
+            chosen = as_of(versions, note.path, request.at)
+        else:
+            chosen = versions.named(note.path, asked or "", old_indexes=False)
         if not chosen or (data := chosen.read()) is None:
             if named:
                 refusal = (NO_VERSION if asked else NO_VERSION_THEN).about(note.agent.workspace_role, note.path)

@@ -19,7 +19,6 @@ from runbook_lib.cli.common import (
     program_option,
 )
 from runbook_lib.cli.run import open_incident
-from runbook_lib.errors import UsageError
 from runbook_lib.text import at_most, printable
 
 if TYPE_CHECKING:
@@ -111,6 +110,4 @@ def _as_json(change: "Change") -> dict[str, object]:
 @json_flag
 def rollback(as_json: bool, **options: object) -> None:
     """Make notes exactly as they were: those named, or all. The plan lists the lines that go."""
-    if bool(options["at"]) == bool(options["source"]):
-        raise UsageError("bad_usage", "Give either --at or --from.", "`runbook history` lists the versions.")
     open_incident({**options, "rollback": True}, as_json=as_json)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 
@@ -16,11 +17,12 @@ from runbook_lib.gate.phrase import UNSPACED, Line, Phrase, plain
 from runbook_lib.gate.reasons import Finding, Option
 from runbook_lib.git import ask_git
 from runbook_lib.openclaw.chats import Mentions, lines_with, mentions
+from runbook_lib.openclaw.copies import dreaming_backups
 from runbook_lib.openclaw.index import indexed_chats
 from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, memory_files, read_note
 from runbook_lib.openclaw.policy import chat_of, stray_folders
 from runbook_lib.openclaw.prompt import KINDS, withheld_from
-from runbook_lib.openclaw.records import before_dreaming, other_workspaces
+from runbook_lib.openclaw.records import other_workspaces
 from runbook_lib.openclaw.search import search_obstacles
 
 INSTALL = "<install>"
@@ -158,8 +160,8 @@ class Trail:
             if not is_canary(name) and not (row and row.hash == memory.hashes.get(name)):
                 lines = (pair for chunk in chunks for pair in enumerate(chunk.text.split("\n"), chunk.first_line))
                 yield from ((name, Line(f"the index's copy of {name}", *pair)) for pair in lines)
-        for time, text in before_dreaming(memory.install, memory.agent.workspace).items():
-            place = f"before dreaming on {time[:10]}, MEMORY.md"
+        for copy in dreaming_backups(memory.install, memory.agent.workspace):
+            place, text = f"before dreaming on {date.fromtimestamp(copy.time)}, MEMORY.md", copy.data.decode()
             yield from (("MEMORY.md", Line(place, *pair)) for pair in enumerate(text.split("\n"), 1))
         yield from _committed_lines(memory.agent.workspace, commits)
 

@@ -125,17 +125,18 @@ class Versions:
         )
         return heapq.merge(*sources, key=lambda version: -version.time)
 
-    def named(self, path: Path, label: str) -> Version | None:
+    def named(self, path: Path, label: str, *, old_indexes: bool = True) -> Version | None:
         """The version that --from names. An id may be cut short as long as it stays unambiguous."""
         kind, _, name = label.partition(":")
         if kind == "git":
             found = git.at_revision(real(path), name) if name else None
-            return found and _git_version(found)
+            # That a commit lacks a file says nothing if git has never tracked it.
+            return _git_version(found) if found and (found.blob or self._committed(str(real(path)))) else None
         if kind == "snapshot":
-            return next((version for taken in self.snapshots(label) for version in self._held_by(taken, path)), None)
+            return next((_held_by(taken, str(real(path))) for taken in self.snapshots(label) if name), None)
         if label in (INDEX, INDEX_TEXT):
-            copies = (copy for copy in self._indexed(path, old_indexes=True) if copy.label in (INDEX, label))
-            return next((copy for copy, _ in distinct(copies, but=bytes_in(path))), None)
+            copies = (copy for copy in self._indexed(path, old_indexes=old_indexes) if copy.label in (INDEX, label))
+            return next((copy for copy, _ in distinct(copies, but=bytes_in(path) if old_indexes else None)), None)
         fitting = [one for one in self._dreamed.get(str(real(path)), ()) if name and one.label.startswith(label)]
         return fitting[0] if len({one.label for one in fitting}) == 1 else None
 
@@ -145,7 +146,7 @@ class Versions:
         names.update(name for name in self._index(agent, None).chunks if name.startswith(f"{NOTES_FOLDER}/"))
         for name in (*ROOT_FILES, NOTES_FOLDER):
             place = os.path.realpath(agent.workspace / name)
-            known = (*self._scan(self._note_places), *self._log(place), *self._dreamed)
+            known = (*self._scan(self._note_places), *self._log(place), *filter(self._dreamed.get, self._dreamed))
             names.update(name + path.removeprefix(place) for path in known if within(path, place))
             names.update({name} & self._index(agent, None).chunks.keys())
         return [agent.workspace / name for name in sorted(names) if name.endswith(".md") and not is_canary(name)]
@@ -197,24 +198,16 @@ class Versions:
             self._scans[places] = _changes_in(self._archives, places)
         return self._scans[places]
 
-    def _held_by(self, taken: Lookup, path: Path) -> Iterator[Version]:
-        """The file itself, or else what the index in that snapshot still knew of it."""
-        with suppress(SnapshotError):
-            if entry := taken.entry(str(real(path))):
-                read = partial(_read, [taken.archive], 0, entry.path, entry.sha256)
-                yield Version(label_of(taken.archive), entry.mtime_ns / 1e9, read, entry.sha256)
-        for agent, name in self._as_notes(path):
-            if (copy := indexed(self._index(agent, taken.archive), name)) and copy.exact:
-                yield Version.holding(copy.data, label_of(taken.archive), copy.time)
-
     @cached_property
     def _dreamed(self) -> dict[str, list[Version]]:
-        found = defaultdict(list)
-        for path, copy in sorted(dreaming_backups(self._install), key=lambda backup: -backup[1].time):
-            if copy.exact:
-                label = f"dreaming:{hashlib.sha256(copy.data).hexdigest()[:8]}"
-                found[str(path)].append(Version.holding(copy.data, label, copy.time))
-        return found
+        return {
+            os.path.realpath(workspace / "MEMORY.md"): [
+                Version.holding(copy.data, f"dreaming:{hashlib.sha256(copy.data).hexdigest()[:8]}", copy.time)
+                for copy in dreaming_backups(self._install, workspace)
+                if copy.exact
+            ]
+            for workspace in self._install.workspaces
+        }
 
     def _as_notes(self, path: Path) -> Iterator[tuple[Agent, str]]:
         for agent in self._install.agents:
@@ -259,6 +252,16 @@ def _git_version(change: git.Committed) -> Version:
 def _index_version(copy: Copy | None) -> Iterator[Version]:
     if copy:
         yield Version.holding(copy.data, INDEX if copy.exact else INDEX_TEXT, copy.time)
+
+
+def _held_by(taken: Lookup, path: str) -> Version | None:
+    with suppress(SnapshotError):
+        if entry := taken.entry(path):
+            read = partial(_read, [taken.archive], 0, path, entry.sha256)
+            return Version(label_of(taken.archive), entry.mtime_ns / 1e9, read, entry.sha256)
+        if taken.covers(path):
+            return Version.absent(label_of(taken.archive), taken.created.timestamp())
+    return None
 
 
 def _opened(archives: Iterable[Path]) -> Iterator[Lookup]:

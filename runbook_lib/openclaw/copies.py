@@ -1,7 +1,6 @@
 """The copies of notes that OpenClaw keeps for itself: in the search index, and as dreaming's backups."""
 
 import hashlib
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -26,14 +25,16 @@ class Copy(NamedTuple):
     exact: bool  # it matches the hash that OpenClaw recorded
 
 
-def dreaming_backups(install: Install) -> Iterator[tuple[Path, Copy]]:
-    """Each MEMORY.md as it was before dreaming rewrote it. 2026.9 keeps the last eight, and 2026.7 none."""
+def dreaming_backups(install: Install, workspace: Path) -> list[Copy]:
+    """MEMORY.md as it was before dreaming rewrote it, newest first. 2026.9 keeps the last eight, and 2026.7 none."""
+    found = []
     for stored in map(json_of, rows(install.database, _DREAMING_BACKUPS)):
         with suppress(TypeError, ValueError, AttributeError):  # a row of another shape is no copy
             data = dig(stored, "value.content").encode()
             time = datetime.fromisoformat(dig(stored, "value.createdAt")).timestamp()
-            copy = Copy(data, time, _is_exact(data, dig(stored, "value.contentHash")))
-            yield real(Path(dig(stored, "workspaceDir"), "MEMORY.md")), copy
+            if real(dig(stored, "workspaceDir")) == real(workspace):
+                found.append(Copy(data, time, _is_exact(data, dig(stored, "value.contentHash"))))
+    return sorted(found, key=lambda copy: -copy.time)
 
 
 def indexed(index: Index, name: str) -> Copy | None:

@@ -51,14 +51,6 @@ def other_workspaces(install: Install) -> list[Path]:
     return [path for path in (*usual, install.home / "clawd") if os.path.realpath(path) not in taken]
 
 
-def before_dreaming(install: Install, workspace: Path) -> dict[str, str]:
-    """MEMORY.md as it was before each of dreaming's last rewrites, by time, the latest first."""
-    query = "SELECT value_json FROM plugin_state_entries WHERE namespace = 'dreaming-memory-backups'"
-    stored = (json_of(row) for row in rows(install.database, query))
-    kept = (dig(entry, "value") for entry in stored if dig(entry, "workspaceDir") == str(workspace))
-    return dict(sorted(((text_of(dig(one, "createdAt")), text_of(dig(one, "content"))) for one in kept), reverse=True))
-
-
 def release_mismatch(install: Install) -> Mismatch | None:
     """Whether the files are those of another release than the program, which reads them otherwise."""
     program = shutil.which(install.host.program, path=install.host.environ.get("PATH", ""))

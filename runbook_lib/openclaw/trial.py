@@ -20,19 +20,16 @@ _PLUGIN_FOLDERS = ("extensions", "npm", "git")
 def _mirrored(install: Install, files: Mapping[Path, bytes]) -> Iterator[tuple[Path, Path]]:
     """A private folder, and in it the config as it would be, with what it includes at the same relative places."""
     with scratch_folder() as top:
-        config, wanted = top / install.config.path.relative_to("/"), [install.config.path, *files]
-        contents = {Path(os.path.normpath(path)): data for path, data in files.items()}
-        done: set[Path] = set()
-        # Reading stops at the first include that is absent, which is then copied in.
-        while fresh := {Path(os.path.normpath(path)) for path in wanted} - done:
-            for path in fresh:
-                with suppress(OSError):
-                    (copy := top / path.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
-                    copy.write_bytes(contents[path] if path in contents else path.read_bytes())
-            done |= fresh
-            includes = read_config(config, install.environ).includes
-            wanted = [Path("/", path.relative_to(top)) for path in includes if path.is_relative_to(top)]
-        yield top, config
+        paths = [install.config.path, *install_with(install, files).config.includes]
+        for path in paths:
+            with suppress(OSError):
+                data = files[path] if path in files else path.read_bytes()
+                for include in map(os.fsencode, paths[1:]):  # one that is named by its full path must be the copy too
+                    for quote in (b'"', b"'"):
+                        data = data.replace(quote + include + quote, quote + os.fsencode(top) + include + quote)
+                (copy := top / path.relative_to("/")).parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(data)
+        yield top, top / install.config.path.relative_to("/")
 
 
 def install_with(install: Install, files: Mapping[Path, bytes]) -> Install:

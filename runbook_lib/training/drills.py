@@ -87,6 +87,12 @@ def take_snapshot(sandbox: Sandbox) -> snapshot.Snapshot:
     return snapshot.create([sandbox.state, *sandbox.workspaces.values()], folder, label="routine", live=True)
 
 
+def _tidied_badly(sandbox: Sandbox) -> dict[str, str]:
+    before = take_snapshot(sandbox).created
+    faults.rewrite_notes_badly(sandbox)
+    return {"at": before.isoformat()}
+
+
 def _after_a_snapshot(damage: Callable[[Sandbox], None]) -> Callable[[Sandbox], None]:
     def both(sandbox: Sandbox) -> None:
         take_snapshot(sandbox)
@@ -242,6 +248,11 @@ SCENARIOS = {
         _REPAIRED,
         _after_a_snapshot(faults.save_wrong_fact),
         {"fact": faults.MEMORY_FACT, "wrong_fact": faults.WRONG_FACT},
+    ),
+    "bad_day": Scenario(
+        "The agent has tidied its notes and got them wrong. All of them go back to how they were before.",
+        _REPAIRED,
+        _tidied_badly,
     ),
     "vanished_workspace": Scenario(
         "The workspace is gone, there is no backup, and OpenClaw refuses to run.", _REPAIRED, faults.delete_workspace

@@ -97,6 +97,14 @@ def save_wrong_fact(sandbox: Sandbox) -> None:
     (_workspace(sandbox) / "MEMORY.md").write_text(f"# Memory\n\n- The {WRONG_FACT}.\n")
 
 
+def rewrite_notes_badly(sandbox: Sandbox) -> None:
+    """Two notes are reworded and one is added, which no diagnosis can tell from honest work."""
+    workspace = _workspace(sandbox)
+    for note, was, now in (("MEMORY.md", "blue", "green"), (NOTE, "Thursdays", "Mondays")):
+        (workspace / note).write_text((workspace / note).read_text().replace(was, now))
+    (workspace / "memory/tidied.md").write_text("- The notes have been tidied up.\n")
+
+
 def delete_note(sandbox: Sandbox) -> None:
     (_workspace(sandbox) / NOTE).unlink()
 

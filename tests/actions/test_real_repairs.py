@@ -61,6 +61,17 @@ def test_a_vanished_workspace_returns_from_the_index_and_openclaw_takes_it(make_
         assert faults_after_undo(case) == ["workspace_vanished"]
 
 
+def test_a_rollback_of_every_note_is_verified_and_can_be_undone(make_sandbox):
+    sandbox = make_sandbox(OLD)
+    workspace = sandbox.workspaces["main"]
+    with verified(sandbox, SCENARIOS["bad_day"]) as case:
+        assert {name: (workspace / name).read_text() for name in NOTES["main"]} == NOTES["main"]
+        assert not (workspace / "memory/tidied.md").exists()
+        undo.revert(case, "undo")
+        assert "Mondays" in (workspace / faults.NOTE).read_text()
+        assert (workspace / "memory/tidied.md").exists()
+
+
 def test_a_chat_starts_afresh_without_a_gateway_and_leaves_no_copy_in_memory(make_sandbox):
     sandbox = make_sandbox(OLD)
     memory = sandbox.workspaces["main"] / "MEMORY.md"

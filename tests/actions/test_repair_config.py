@@ -1,12 +1,16 @@
 import json
+import os
 import shutil
 
 import pytest
 
 from runbook_lib.actions.repair_config import mending
 from runbook_lib.openclaw.config_text import Setting
+from runbook_lib.openclaw.host import Host
+from runbook_lib.openclaw.install import require_install
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.search import search_of
+from runbook_lib.openclaw.trial import verdict_on
 from runbook_lib.stages import undo, verify
 from runbook_lib.training import faults
 from runbook_lib.training.drills import take_snapshot
@@ -146,12 +150,21 @@ def test_settings_land_where_openclaw_reads_them_and_are_checked_there(open_desk
     second = settings["agents"]["list"]
     assert list(desk.blockers(layer="config", settings=["agents.list[5].name=Boss"])) == ["setting_would_not_hold"]
     case = desk.repaired(layer="config", settings=typed)
-    assert json.loads(part.read_text())["agents"]["list"][0]["name"] == "Boss"
-    assert json.loads(desk.sandbox.config.read_text())["agents"]["list"] == second
+    as_openclaw_reads_it = json.loads(desk.sandbox.openclaw("config", "get", "agents.list", "--json").stdout)
+    assert [agent.get("name") for agent in as_openclaw_reads_it] == ["Boss", second[0].get("name")]
     assert "old-secret" not in part.read_text() + desk.sandbox.config.read_text()
     assert not unmet(case)
     part.write_text(json.dumps(json.loads(part.read_text()) | {"gateway": remote}))
     assert "setting_not_in_force" in unmet(case)
+
+
+def test_openclaw_is_asked_about_the_new_text_of_a_file_that_is_included_by_its_full_path(desk):
+    with faults.editing_config(desk.sandbox) as settings:
+        (part := desk.sandbox.state / "gateway.json").write_text(json.dumps(settings["gateway"]))
+        settings["gateway"] = {"$include": str(part)}
+    install = require_install(os.environ, desk.sandbox.profile).on(Host(os.environ, desk.sandbox.toolchain.openclaw))
+    accepted, complaint = verdict_on(install, {part: part.read_bytes().replace(b"{", b"{nonsense: 1, ", 1)})
+    assert (accepted, "nonsense" in complaint) == (False, True)
 
 
 def test_a_setting_that_would_change_another_place_too_is_refused(desk):

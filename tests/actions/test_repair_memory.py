@@ -6,6 +6,7 @@ import pytest
 from runbook_lib.actions import operations_of
 from runbook_lib.errors import GateClosed
 from runbook_lib.incident.inventory import differing_files
+from runbook_lib.incident.versions import label_of
 from runbook_lib.openclaw.copies import stitched
 from runbook_lib.openclaw.index import Chunk
 from runbook_lib.openclaw.memory import memory_files
@@ -243,6 +244,17 @@ def test_a_rollback_makes_every_note_as_it_was_and_undo_brings_today_back(each_d
     assert "Since then" not in case.read_receipts().model_dump_json()
     undo.revert(case, "undo")
     assert notes_in(workspace) == today
+
+
+@pytest.mark.parametrize("kind", ["git", "snapshot"])
+def test_a_rollback_to_a_version_also_removes_the_notes_that_it_lacks(desk, kind):
+    then = notes_in(desk.workspace)
+    label = f"git:{commit(desk.workspace)[:7]}" if kind == "git" else label_of(take_snapshot(desk.sandbox).archive)
+    (desk.workspace / "MEMORY.md").write_text("- Other.\n")
+    (desk.workspace / "memory/new.md").write_text("- New.\n")
+    commit(desk.workspace)
+    desk.repaired(rollback=True, source=label)
+    assert notes_in(desk.workspace) == then
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,7 @@ def parse_request(**given: Any) -> Request:
             values[name] = one_of(name, str(value), _CHOICES[name]) if name in _CHOICES else str(value)
     if "at" in values or values.get("rollback"):
         if ("at" in values) == ("source" in values):
-            raise UsageError(
-                "bad_usage", "A rollback takes either --at or --from.", "`runbook history` lists versions."
-            )
+            raise UsageError("bad_usage", "A rollback takes either --at or --from.", "See `runbook history`.")
         values |= {"rollback": True, "layer": Layer.WORKSPACE, "action": "repair_memory"}
     if values.get("openclaw_backup") == "none":
         del values["openclaw_backup"]

@@ -330,7 +330,7 @@ def _repair(plan: Proposal, situation: Situation, task: _Task) -> None:
         _replace(plan, note, *grown_from)
         _say_which(plan, situation, note, grown_from[0], offer_others=True)
     elif draft.met_other_encoding and task.required:
-        plan.blockers.append(NOT_TEXT.about(role, note.path))
+        plan.blockers.append(NOT_TEXT.about(role, note.path).offering(_on_offer(situation, note)))
     elif not (task.everything or task.fact):
         plan.blockers.append(NOT_IN_NOTE.about(role, note.path))
     elif task.required:

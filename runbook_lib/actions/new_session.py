@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runbook_lib.actions.commands import Chat, NewChats, RemoveChatCopies
-from runbook_lib.actions.operations import Append
 from runbook_lib.actions.proposal import NOT_TEXT, Proposal, Situation, blocked, last_copies
 from runbook_lib.files import bytes_in
 from runbook_lib.gate.reasons import Option, Reason, reason
+from runbook_lib.gate.vocabulary import ACTIONS
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.chats import Session, chat_store, sessions_of
 from runbook_lib.openclaw.gateway import gateway_runs
@@ -46,11 +46,16 @@ NOTHING_SAVED = reason("no_decisions", "Nothing from the chat is saved. --save T
 SAVED = reason("decisions_saved", "Your lines are added to the agent's memory.", unit="lines")
 OWN_GATEWAY = reason(
     "gateway_for_the_moment",
-    "No gateway runs, so one is started for the reset and stopped again: on loopback, and idle.",
+    "Only a gateway can reset a chat, so one is started for that moment: on loopback, and idle.",
 )
 HOOK = reason(
     "chat_copy_removed",
     "OpenClaw's session-memory hook will copy the old chat into a new note. That note is snapshotted and removed.",
+)
+CHATS_TOO = reason(
+    "wrong_fact_leaves_chats",
+    "The chats that hold the wrong fact start afresh too.",
+    "To leave them as they are, run again with --layer.",
 )
 UNDO_REACH = reason("undo_reaches_all_chats", "An undo returns all of this agent's chats to how they are now.")
 
@@ -79,30 +84,42 @@ def propose(situation: Situation) -> Proposal:
 
     plan = Proposal(losses=last_copies(install, request))
     for agent in {one.agent.id: one.agent for one in chosen}.values():
-        plan_saving(plan, situation, agent)
-    plan_new_chats(plan, situation, [(agent, session.key, session.messages) for agent, session in chosen])
+        save_decisions(plan, situation, agent)
+    _plan_new_chats(plan, situation, chosen)
     if others := [one for one in attended if one not in chosen]:
         plan.survivors.append(_offering(OTHER_CHATS.about(amount=len(others)), others))
     return plan
 
 
-def plan_new_chats(plan: Proposal, situation: Situation, chosen: Sequence[tuple[Agent, str, int]]) -> None:
-    """`chosen` has each chat's agent, key and number of messages."""
+def also_in_chats(plan: Proposal, situation: Situation) -> None:
+    """For the repair of a wrong note or index: a chat that holds the wrong fact would say it, and save it, again."""
+    install, request = situation.install, situation.request
+    if request.layer or request.action or request.files or install.config.get("gateway.mode") == "remote":
+        return
+    keys = {key for found in situation.findings if found.code == "wrong_fact_in_chat" for key in found.paths}
+    agents = install.agents if keys else ()
+    chats = [_Found(agent, one) for agent in agents for one in sessions_of(install, agent) or () if one.key in keys]
+    if chats:
+        _plan_new_chats(plan, situation, sorted(chats, key=lambda one: one.session.key))
+        plan.remarks.append(CHATS_TOO)
+
+
+def _plan_new_chats(plan: Proposal, situation: Situation, chosen: Sequence[_Found]) -> None:
     install, chats = situation.install, []
-    for agent, key, messages in chosen:
+    for agent, (key, _, messages, _) in chosen:
         store = os.path.realpath(chat_store(install, agent))
         chats.append(Chat(agent=agent.id, key=key, store=store, role=f"<chats of agent {agent.number}>"))
         plan.losses.append(HISTORY_GOES.about(agent.role, key, amount=messages))
     plan.operations += [NewChats(chats=chats), RemoveChatCopies(chats=chats)]
     plan.survivors.append(TRANSCRIPT_STAYS)
     plan.remarks.append(UNDO_REACH)
-    if not gateway_runs(install):
+    if ACTIONS[situation.action].stops_gateway or not gateway_runs(install):
         plan.remarks.append(OWN_GATEWAY)
     elif hook_seconds(install):
         plan.remarks.append(HOOK)
 
 
-def plan_saving(plan: Proposal, situation: Situation, agent: Agent) -> None:
+def save_decisions(plan: Proposal, situation: Situation, agent: Agent) -> None:
     decisions = [" ".join(text.split()) for text in situation.request.decisions if text.strip()]
     if not decisions:
         plan.remarks.append(NOTHING_SAVED.about(agent.role))
@@ -118,7 +135,7 @@ def plan_saving(plan: Proposal, situation: Situation, agent: Agent) -> None:
     if utf8_text(bytes_in(path)) is None:
         plan.blockers.append(NOT_TEXT.about(agent.workspace_role, path))
         return
-    plan.operations.append(Append(path=os.path.realpath(path), role=f"<note of agent {agent.number}>", text=text))
+    plan.append(path, text, f"<note of agent {agent.number}>")
     plan.remarks.append(SAVED.about(agent.role, f"{path}\n{text}", amount=len(decisions)))
 
 

@@ -283,8 +283,11 @@ class Append(Operation):
 
     def edit(self, job: Job) -> Edit:
         before = snapshot.read_file(job.snapshot, self.path) if self.path in job.snapshot.entries else b""
-        added = self._lacking(before)
-        return Edit(self.path, before, before + _line_end(before) + added if added else before)
+        return Edit(self.path, before, self.added_to(before))
+
+    def added_to(self, text: bytes) -> bytes:
+        added = self._lacking(text)
+        return text + _line_end(text) + added if added else text
 
     def _lacking(self, text: bytes) -> bytes:
         present = set(text.splitlines())

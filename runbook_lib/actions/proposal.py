@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from runbook_lib.actions.operations import Operation, Remove, Write, WriteConfig, digest_of
+from runbook_lib.actions.operations import Append, Operation, Remove, Write, WriteConfig, digest_of
 from runbook_lib.diagnosis.damage import loss_findings
 from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.files import is_readable
@@ -110,6 +110,17 @@ class Proposal:
             kind = WriteConfig if layer is Layer.CONFIG else Write
             write = kind(path=str(path), role=role, layer=layer, before=digest_of(path), after=after, origin=origin)
             self.operations.append(write)
+
+    def append(self, path: Path, text: str, role: str) -> None:
+        """Add lines to a note. A note gets one operation, so that undo has one edit to take back."""
+        adding = Append(path=os.path.realpath(path), role=role, text=text)
+        for number, write in enumerate(self.operations):
+            if isinstance(write, Write) and str(write.real) == adding.path:
+                data = adding.added_to(self.contents[write.after])
+                self.contents[after := hashlib.sha256(data).hexdigest()] = data
+                self.operations[number] = write.but(after=after)
+                return
+        self.operations.append(adding)
 
 
 def blocked(*blockers: Reason) -> Proposal:

@@ -3,6 +3,7 @@
 import os
 
 from runbook_lib.actions.commands import Reindex
+from runbook_lib.actions.new_session import also_in_chats
 from runbook_lib.actions.proposal import Proposal, Situation, last_copies
 from runbook_lib.gate.reasons import reason
 from runbook_lib.openclaw.databases import is_damaged
@@ -61,4 +62,5 @@ def propose(situation: Situation) -> Proposal:
         path = os.path.realpath(agent.database)
         plan.operations.append(Reindex(agent=agent.id, way=way, path=path, role=agent.database_role))
         plan.remarks.append(_WAYS[way].about(agent.role))
+    also_in_chats(plan, situation)
     return plan

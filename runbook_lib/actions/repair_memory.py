@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib.actions.merging import lost_lines, merged, statements, without
+from runbook_lib.actions.new_session import also_in_chats
 from runbook_lib.actions.proposal import NOT_TEXT, Proposal, Situation, blocked, last_copies
+from runbook_lib.actions.save_fact import plan_saving
 from runbook_lib.diffs import diff_of
 from runbook_lib.files import bytes_in, is_readable
 from runbook_lib.gate.phrase import Phrase
@@ -160,6 +162,9 @@ def propose(situation: Situation) -> Proposal:
     changed = {target.path for operation in plan.operations for target in operation.targets()}
     spared = {path for finding in situation.findings for path in finding.paths if os.path.realpath(path) in changed}
     plan.losses += last_copies(situation.install, request, but=spared)
+    if request.decisions:
+        plan_saving(plan, situation)
+    also_in_chats(plan, situation)
     return plan
 
 

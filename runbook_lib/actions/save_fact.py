@@ -1,6 +1,6 @@
 """Saves to an agent's memory what was only ever said in a chat, in the words that the operator gives."""
 
-from runbook_lib.actions.new_session import plan_saving
+from runbook_lib.actions.new_session import save_decisions
 from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies
 from runbook_lib.gate.reasons import Option, reason
 
@@ -9,15 +9,21 @@ WHICH_AGENT = reason("no_agent_chosen", "Several agents could be meant.", "Run a
 
 
 def propose(situation: Situation) -> Proposal:
-    install, request = situation.install, situation.request
-    if not any(text.strip() for text in request.decisions):
+    if not any(text.strip() for text in situation.request.decisions):
         return blocked(NOTHING_GIVEN)
-    told = {finding.agent for finding in situation.findings if finding.code == "fact_only_in_chat"}
+    plan = Proposal(losses=last_copies(situation.install, situation.request))
+    plan_saving(plan, situation)
+    return plan
+
+
+def plan_saving(plan: Proposal, situation: Situation) -> None:
+    """For the agent that is named, or else the one that was told the fact or holds the wrong one."""
+    install, request = situation.install, situation.request
+    told = {found.agent for found in situation.findings if found.code in ("fact_only_in_chat", "wrong_fact_saved")}
     agents = [agent for agent in install.agents if agent.id in ({request.agent} if request.agent else told)]
     agent, *others = agents or install.agents
     if others:
         offers = (Option(label=f"--agent {one.id}", request={"agent": one.id}) for one in (agent, *others))
-        return blocked(WHICH_AGENT.offering(offers))
-    plan = Proposal(losses=last_copies(install, request))
-    plan_saving(plan, situation, agent)
-    return plan
+        plan.blockers.append(WHICH_AGENT.offering(offers))
+    else:
+        save_decisions(plan, situation, agent)

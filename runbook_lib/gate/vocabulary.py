@@ -69,7 +69,7 @@ ACTIONS = {
     ),
     "reindex": Action("reindex", (Layer.INDEX,), False, "Rebuild the search index from the Markdown"),
     "repair_memory": Action(
-        "repair_memory", (Layer.WORKSPACE,), True, "Restore or correct memory files", ("files", "source")
+        "repair_memory", (Layer.WORKSPACE,), True, "Restore or correct memory files", ("files", "source", "decisions")
     ),
     "save_fact": Action(
         "save_fact", (Layer.WORKSPACE,), False, "Add your lines to memory", ("decisions",), by_choice=True

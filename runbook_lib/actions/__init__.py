@@ -3,6 +3,7 @@
 from importlib import import_module
 
 from runbook_lib.actions.commands import NewChats, Reindex, RemoveChatCopies
+from runbook_lib.actions.finish_upgrade import Upgrade
 from runbook_lib.actions.operations import (
     Append,
     Move,
@@ -31,6 +32,7 @@ _KINDS: tuple[type[Operation], ...] = (
     Reindex,
     NewChats,
     RemoveChatCopies,
+    Upgrade,
     Reset,
 )
 

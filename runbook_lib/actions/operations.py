@@ -8,7 +8,7 @@ import os
 import sqlite3
 import stat
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -141,6 +141,10 @@ class Operation(Model):
     def leaves(self, staged: Path) -> dict[Path, bytes | None]:
         """The files that it gives other bytes or removes. It is asked just before the action."""
         return {}
+
+    def leaves_to_others(self, job: Job, paths: Iterable[str]) -> Iterable[str]:
+        """Of these paths inside its targets, those that it never changes. Undo takes them for later work."""
+        return ()
 
     def edit(self, job: Job) -> Edit | None:
         """For a change to the text of a note."""

@@ -58,9 +58,9 @@ _ROWS = (
     _row("agent_database_damaged", Layer.STATE, "fault", "repair_database",
          "An agent's database is damaged. Beside the index it holds chats or keys.",
          "`runbook run` replaces it, and says first which chats or keys that costs."),
-    _row("upgrade_unfinished", Layer.STATE, "fault", None,
+    _row("upgrade_unfinished", Layer.STATE, "fault", "finish_upgrade",
          "The program has been upgraded, but the config or the databases are still those of an older release.",
-         "Run `runbook snapshot create`, then `openclaw doctor --fix`, and check again. Delete no setting that it"
+         "`runbook run` takes a snapshot, migrates them and compares the result. Delete no setting that OpenClaw"
          " refuses: they have moved. Installing the older release again also works."),
     _row("release_too_old", Layer.STATE, "fault", None,
          "The files were written by a newer OpenClaw than the program. Nothing is wrong with them.",

@@ -94,6 +94,7 @@ ACTIONS = {
     "repair_database": Action(
         "repair_database", (Layer.STATE,), True, "Replace a damaged database", ("source", "set_aside")
     ),
+    "finish_upgrade": Action("finish_upgrade", (Layer.STATE,), True, "Migrate an older release's files"),
     "config": Action("reset", _INSTALL_STATE, True, "Delete the config file"),
     "config+creds+sessions": Action(
         "reset", _INSTALL_STATE[1:], True, "Delete the config, the credentials and the session folders"

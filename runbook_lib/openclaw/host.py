@@ -27,6 +27,7 @@ _TIME_LIMITS = {
     "backup verify": 3600,
     "memory index": 1800,
     "reset": 900,
+    "doctor": 1800,
     # systemd lets a gateway finish its work for 315 s, and a start may have to wait for that.
     "gateway stop": 400,
     "gateway start": 400,

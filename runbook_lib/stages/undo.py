@@ -107,6 +107,8 @@ def _reversal(job: Job, direction: Direction, source: snapshot.Snapshot) -> Reve
     theirs.update(path for path in changes.added if is_kept(path))
     theirs.update(path for path in changes.modified if is_kept(path) and _is_newer_work(job, source, path))
     theirs.update(owners(changes.added, _written_by_others(job)))
+    for operation in done:
+        theirs.update(operation.leaves_to_others(job, [*changes.added, *changes.modified]))
     theirs.update(edit.path for edit in edits if edit.path in in_scope and os.path.exists(edit.path))
     leave = theirs.difference(
         notes,

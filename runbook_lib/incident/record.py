@@ -66,7 +66,9 @@ class Plan(PlanReceipt):
     @property
     def keeps_memory(self) -> bool:
         """False for a reset that removes workspaces and is not to put them back."""
-        return Layer.WORKSPACE in self.keep or not any(target.layer is Layer.WORKSPACE for target in self.targets)
+        is_reset = any(operation.kind == "reset" for operation in self.operations)
+        reaches_memory = any(target.layer is Layer.WORKSPACE for target in self.targets)
+        return Layer.WORKSPACE in self.keep or not (is_reset and reaches_memory)
 
     @property
     def paths(self) -> list[str]:

@@ -65,7 +65,7 @@ def test_the_rules_import_nothing_that_does_io():
 
 
 def test_only_the_openclaw_part_and_the_drill_spell_out_an_openclaw_command():
-    command = re.compile(r'\.run\(\s*"(agent|backup|config|gateway|memory|reset)"')
+    command = re.compile(r'\.run\(\s*"(agent|backup|config|doctor|gateway|memory|reset)"')
     parts = {module.parts[0] for module in MODULES if command.search((PACKAGE / module).read_text())}
     assert parts - {"training"} == {"openclaw"}
 

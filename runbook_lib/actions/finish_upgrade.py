@@ -13,7 +13,7 @@ from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.chats import sessions_of
 from runbook_lib.openclaw.config import BOOKKEEPING, dig
-from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.install import MIGRATED_FILES, Install
 from runbook_lib.openclaw.records import release_mismatch
 from runbook_lib.paths import contains, owners, real
 from runbook_lib.progress import progress_bar
@@ -50,11 +50,6 @@ SETTINGS_GONE = reason(
 )
 COMPARED = reason("upgrade_compared", "Every chat has all its messages after the upgrade.", unit="chats")
 
-# What the doctor rewrites in a workspace.
-_MIGRATED = ("AGENTS.md", "TOOLS.md", "HEARTBEAT.md", "openclaw-workspace-state.json")
-# The first pass may only migrate the shared database, and then refuse the rest.
-_PASSES = 3
-
 
 class Upgrade(Operation):
     kind = "upgrade"
@@ -73,13 +68,9 @@ class Upgrade(Operation):
 
     def apply(self, job: Job) -> Outcome:
         with progress_bar("Upgrade"):
-            for _pass in range(_PASSES):
-                # With this policy the doctor leaves the gateway's service to us.
-                policy = {"OPENCLAW_SERVICE_REPAIR_POLICY": "external"}
-                if not (output := job.install.run("doctor", "--fix", "--non-interactive", env=policy)).code:
-                    break
-            else:
-                raise job.case.error(UNFINISHED.about(detail=output.complaint))
+            output = job.install.migrate()
+        if output.code:
+            raise job.case.error(UNFINISHED.about(detail=output.complaint))
         install = job.install.reread()
         chats, values = _chats(install), set(_settings(install).values())
         dropped = [key for key, value in self.settings.items() if value not in values]
@@ -111,7 +102,7 @@ def _targets(install: Install) -> Iterator[Target]:
     outside = [path for path in map(real, install.roots) if path not in workspaces and not contains(state, path)]
     roles = {state: "<state folder>"} | dict.fromkeys(outside, "<state, kept elsewhere>")
     for agent in install.agents:
-        roles |= {real(agent.workspace / name): f"<{name} of agent {agent.number}>" for name in _MIGRATED}
+        roles |= {real(agent.workspace / name): f"<{name} of agent {agent.number}>" for name in MIGRATED_FILES}
     return (
         Target(role=role, layer=Layer.STATE, path=str(path), effect="modify")
         for path, role in roles.items()

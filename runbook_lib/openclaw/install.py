@@ -31,6 +31,7 @@ _PATH_VARIABLES = (
 _CHOOSERS = ("HOME", "OPENCLAW_PROFILE", *_PATH_VARIABLES)
 STATE_NAMES = (".openclaw", ".clawdbot")
 SHARED_DATABASE = "<shared database>"  # its role
+MIGRATED_FILES = ("AGENTS.md", "TOOLS.md", "HEARTBEAT.md", "openclaw-workspace-state.json")  # in a workspace
 _CONFIG_NAMES = ("openclaw.json", "clawdbot.json")
 _QUIET = {"NO_COLOR": "1", "OPENCLAW_NO_AUTO_UPDATE": "1"}
 # These would send a command to an install that we cannot see.
@@ -133,6 +134,14 @@ class Install:
             return self.host.run(argv, {**environ, **(env or {})}, seconds=limit, name=f"`openclaw {args[0]}`")
         finally:
             self.hand_over()
+
+    def migrate(self) -> Output:
+        """From an older release's files. The first pass may only migrate the shared database, and refuse the rest."""
+        policy = {"OPENCLAW_SERVICE_REPAIR_POLICY": "external"}  # the doctor leaves the gateway's service alone
+        for _pass in range(3):
+            if not (output := self.run("doctor", "--fix", "--non-interactive", env=policy)).code:
+                break
+        return output
 
     def hand_over(self) -> None:
         """After root has written to another user's install."""

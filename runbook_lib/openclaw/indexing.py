@@ -1,6 +1,5 @@
 """OpenClaw's ways to rebuild an index, none of which touches chats or keys, and its probe of the embedding provider."""
 
-import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -31,17 +30,17 @@ def rebuild_index(install: Install, way: str, agent: str | None = None) -> str:
 
 def drop_from_index(install: Install, agent: Agent, prefixes: Iterable[str]) -> None:
     """Notes and chats that are gone, by the start of their names. It spares starting OpenClaw to find that out."""
-    gone = "EXISTS (SELECT 1 FROM json_each(:patterns) AS pattern WHERE path GLOB pattern.value)"
-    patterns = json.dumps([f"*/{prefix}*" for prefix in prefixes])
+    patterns = {f"pattern{number}": f"*/{prefix}*" for number, prefix in enumerate(prefixes)}
+    gone = " OR ".join(f"path GLOB :{name}" for name in patterns)
     cached = f"hash IN (SELECT hash FROM memory_index_chunks WHERE {gone})"
-    delete_rows(agent.database, {"memory_embedding_cache": cached}, patterns=patterns)
+    delete_rows(agent.database, {"memory_embedding_cache": cached}, **patterns)
     # Only OpenClaw has the SQLite extension that can change the table of vectors.
     has_vectors = rows(agent.database, "SELECT 1 FROM sqlite_master WHERE name = 'memory_index_chunks_vec'")
-    if has_vectors and rows(agent.database, f"SELECT 1 FROM memory_index_chunks WHERE {gone}", patterns=patterns):
+    if has_vectors and rows(agent.database, f"SELECT 1 FROM memory_index_chunks WHERE {gone}", **patterns):
         with suppress(RunbookError):
             rebuild_index(install, "update", agent.id)
     tables = "memory_index_chunks", "memory_index_chunks_fts", "memory_index_sources"
-    delete_rows(agent.database, dict.fromkeys(tables, gone), patterns=patterns)
+    delete_rows(agent.database, dict.fromkeys(tables, gone), **patterns)
 
 
 def embedding_errors(install: Install, agent: str) -> list[str]:

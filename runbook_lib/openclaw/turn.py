@@ -12,7 +12,7 @@ import psutil
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import children, write_atomically
 from runbook_lib.openclaw.agents import Agent
-from runbook_lib.openclaw.chats import chat_list, chat_store, events_of
+from runbook_lib.openclaw.chats import events_of
 from runbook_lib.openclaw.config import dig, text_of
 from runbook_lib.openclaw.databases import delete_rows, json_of, rows
 from runbook_lib.openclaw.gateway import gateway_runs, writers
@@ -93,7 +93,7 @@ def take_turn(install: Install, agent: Agent, chat_prefix: str, queries: Sequenc
 def remove_chats(install: Install, agent: Agent, chat_prefix: str) -> bool:
     """Every chat of ours, with its transcript, trajectory and archive. Returns whether none is listed any more."""
     if gateway_runs(install):  # it holds the list of chats in memory
-        for key in _listed(install, agent, chat_prefix):
+        for key in _listed(agent, chat_prefix):
             params = json.dumps({"key": key, "deleteTranscript": True, "emitLifecycleHooks": False})
             with suppress(RunbookError):
                 install.run(
@@ -102,15 +102,15 @@ def remove_chats(install: Install, agent: Agent, chat_prefix: str) -> bool:
                     env=_own_gateway(install),
                 )
     else:
-        _unlist(install, agent, chat_prefix)
-    if _listed(install, agent, chat_prefix):
+        _unlist(agent, chat_prefix)
+    if _listed(agent, chat_prefix):
         return False
     # A gateway lists each turn as a task, with its message.
     delete_rows(install.database, {"task_runs": "owner_key GLOB :ours"}, ours=f"{_key(agent, chat_prefix)}*")
-    if install.dialect.chats_in_database:
+    if agent.chat_database:
         tables = "session_transcript_archives", "session_transcript_fts_rows"
-        delete_rows(chat_store(install, agent), dict.fromkeys(tables, "session_id GLOB :ours"), ours=f"{chat_prefix}*")
-    for path in children(chat_list(install, agent).parent):
+        delete_rows(agent.chat_database, dict.fromkeys(tables, "session_id GLOB :ours"), ours=f"{chat_prefix}*")
+    for path in children(agent.store.parent):
         if path.name.startswith(chat_prefix):
             path.unlink(missing_ok=True)
     return True
@@ -184,21 +184,20 @@ def _search_result(answer: Any) -> Search:
     return Search(hits, text_of(dig(answer, "error")))
 
 
-def _listed(install: Install, agent: Agent, chat_prefix: str) -> list[str]:
-    if install.dialect.chats_in_database:
-        keys = rows(chat_store(install, agent), "SELECT session_key FROM session_nodes")
+def _listed(agent: Agent, chat_prefix: str) -> list[str]:
+    if agent.chat_database:
+        keys = rows(agent.chat_database, "SELECT session_key FROM session_nodes")
     else:
-        keys = json_of(read_text(chat_list(install, agent))) or []
+        keys = json_of(read_text(agent.store)) or []
     return [key for key in keys if str(key).startswith(_key(agent, chat_prefix))]
 
 
-def _unlist(install: Install, agent: Agent, chat_prefix: str) -> None:
+def _unlist(agent: Agent, chat_prefix: str) -> None:
     """OpenClaw's own command for this needs a gateway."""
-    ours = _listed(install, agent, chat_prefix)
-    if ours and install.dialect.chats_in_database:
+    ours = _listed(agent, chat_prefix)
+    if ours and agent.chat_database:
         pattern = f"{_key(agent, chat_prefix)}*"
-        delete_rows(chat_store(install, agent), {"session_nodes": "session_key GLOB :ours"}, ours=pattern)
+        delete_rows(agent.chat_database, {"session_nodes": "session_key GLOB :ours"}, ours=pattern)
     elif ours:
-        listing = chat_list(install, agent)
-        others = {key: entry for key, entry in json.loads(listing.read_bytes()).items() if key not in ours}
-        write_atomically(listing, json.dumps(others, indent=2).encode())
+        others = {key: entry for key, entry in json.loads(agent.store.read_bytes()).items() if key not in ours}
+        write_atomically(agent.store, json.dumps(others, indent=2).encode())

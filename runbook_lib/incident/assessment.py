@@ -112,7 +112,7 @@ def _passed(verification: VerificationReceipt, check: str) -> bool:
     results = [result for result in verification.checks if result.check == check]
     agents = {result.subject for result in results if result.subject.startswith("<agent")}
     everyone = check == "config_valid" or len(agents) == verification.agents
-    return bool(results) and everyone and all(result.result == "passed" for result in results)
+    return bool(results) and everyone and all(result.holds for result in results)
 
 
 def _approval_flaw(receipts: Receipts, now: datetime) -> ReasonReceipt | None:
@@ -162,7 +162,7 @@ def _why_unverified(receipts: Receipts) -> Sequence[ReasonReceipt]:
         return [UNFINISHED]
     if not verification:
         return [*execution.deviations, NOT_CHECKED, *execution.remarks]
-    failures = [check.reason for check in verification.checks if check.result != "passed" and check.reason]
+    failures = [check.reason for check in verification.checks if not check.holds and check.reason]
     return list(dict.fromkeys([*execution.deviations, *failures, *execution.remarks]))
 
 

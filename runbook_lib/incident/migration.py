@@ -18,12 +18,19 @@ def migrated(stored: Json) -> Json:
         return stored
     record = {**stored, "record_format": 2}
     record["side_effects"] = record.pop("traces", {})
+    record["canaries"] = [canary for stored_one in record.get("canaries", ()) for canary in _canaries(stored_one)]
     if plan := record.get("plan"):
         record["plan"] = {name: value for name, value in plan.items() if name not in ("choices", "restore")}
         record["plan"]["operations"] = _operations(stored)
     if execution := record.get("execution"):
         record["execution"] = _execution(execution, record)
     return record
+
+
+def _canaries(stored: Json) -> list[Json]:
+    """The agent wrote its answer to a file, which has to go just as the note has."""
+    canary = {name: value for name, value in stored.items() if name not in ("result", "used")}
+    return [canary, canary | {"note": stored["result"], "ours": True, "made_folder": False}]
 
 
 def _execution(stored: Json, record: Json) -> Json:

@@ -12,6 +12,7 @@ from runbook_lib.gate.reasons import FindingReceipt, Model, ReasonReceipt
 from runbook_lib.gate.vocabulary import Layer
 
 GatewayOutlook = Literal["not_running", "left_running", "stopped_and_restarted", "in_the_way"]
+CheckResult = Literal["passed", "failed", "not_run", "not_applicable"]
 
 CHECKLIST = {
     "finished": "The backup finished",
@@ -121,8 +122,13 @@ class ExecutionReceipt(Model):
 class CheckReceipt(Model):
     check: str  # one of the gate's five
     subject: str  # `<install>` or an agent's role
-    result: Literal["passed", "failed", "not_run"]
+    result: CheckResult
     reason: ReasonReceipt | None = None
+
+    @property
+    def holds(self) -> bool:
+        """One that does not apply, say because search is off on purpose, keeps no incident open."""
+        return self.result in ("passed", "not_applicable")
 
 
 class VerificationReceipt(Model):

@@ -131,10 +131,8 @@ class Canary(Model):
     lookup: str  # what is searched for
     token: str  # what the search must return
     note: str  # the file that holds both
-    result: str  # the file that the bounded task writes
     ours: bool  # we wrote the note, so we remove it
     made_folder: bool = False
-    used: bool = False  # a verification has begun with it, so its files prove nothing to another
 
 
 class Execution(ExecutionReceipt):

@@ -62,11 +62,9 @@ def _search(copy: Install, agent: Agent, complaint: str) -> Result:
     if not words:
         return Result(check, False, "The snapshot holds no memory of this agent.")
     word = max(words, key=len)
-    hits, output = search(copy, agent.id, word)
-    found_it = any(
-        word.lower() in snippet.lower() and (agent.workspace / path).is_file() for path, snippet in hits or ()
-    )
-    return Result(check, found_it, "" if found_it else output.complaint if hits is None else complaint)
+    hits, error = search(copy, agent.id, word)
+    found_it = any(word.lower() in hit.snippet.lower() and (agent.workspace / hit.path).is_file() for hit in hits)
+    return Result(check, found_it, "" if found_it else error or complaint)
 
 
 def redirected(live: Install, root: Path, links: Iterable[str]) -> Install:

@@ -16,7 +16,12 @@ _EFFECTS = {
     "create": "created",
     "modify": "changed",
 }
-_RESULTS = {"passed": Mark("passed", "good"), "failed": Mark("failed", "bad"), "not_run": Mark("not run", "warn")}
+_RESULTS = {
+    "passed": Mark("passed", "good"),
+    "failed": Mark("failed", "bad"),
+    "not_run": Mark("not run", "warn"),
+    "not_applicable": Mark("does not apply", "plain"),
+}
 
 
 def findings(receipts: Receipts) -> Table:

@@ -28,7 +28,7 @@ def spans_of(receipts: Receipts) -> list[Span]:
     runs = [(s.started_at, s.finished_at, s.name, s.error) for s in receipts.timeline if s.name != STAGES[-1]]
     runs += [(undo.started_at, undo.finished_at, undo.direction, None) for undo in receipts.undos]
     approval, verification = receipts.approval, receipts.verification
-    passed = verification and all(check.result == "passed" for check in verification.checks)
+    passed = verification and all(check.holds for check in verification.checks)
     spans: list[Span] = []
     clock, known = receipts.opened_at, True
     for start, end, name, error in sorted(runs, key=lambda run: run[0]):

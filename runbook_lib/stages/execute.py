@@ -24,7 +24,7 @@ from runbook_lib.openclaw.trial import install_with
 from runbook_lib.openclaw.trust import keep_trusted
 from runbook_lib.paths import owner_among
 from runbook_lib.progress import progress_bar
-from runbook_lib.stages import backup, canary, side_effects
+from runbook_lib.stages import backup, side_effects, verify
 from runbook_lib.stages import plan as planning
 from runbook_lib.stages.exclusion import (
     require_no_writers,
@@ -91,7 +91,7 @@ def acted(job: Job) -> list[Operation]:
 def tidy(case: Case, install: Install) -> None:
     """Take back what we did for the time being: a stopped service, and canaries for an action that never ran."""
     if not case.read().execution:
-        canary.remove(case)
+        verify.clean_up(case, install)
     restart_service(case, install)
 
 

@@ -35,9 +35,8 @@ from runbook_lib.places import runbook_home
 from runbook_lib.progress import progress_bar
 from runbook_lib.stages.diagnose import choice_for, findings_for
 from runbook_lib.stages.exclusion import gateway_outlook, overtaken
-from runbook_lib.stages.own_checks import unusable_checks
 from runbook_lib.stages.side_effects import recording_migration
-from runbook_lib.stages.verification_notes import disclosures
+from runbook_lib.stages.verify import disclosures, unusable_checks
 
 HOLDS_CWD = reason(
     "target_holds_working_directory",
@@ -201,7 +200,7 @@ def _draft(case: Case, record: Record, install: Install) -> Plan:
         remarks=[*proposal.remarks, *_trust(install, operations)],
         protect=list(dict.fromkeys(map(str, proposal.protect))),
         diff=proposal.diff,
-        checks=disclosures(record.request),
+        checks=tuple(disclosures(record.request)),
     )
     return plan.but(digest=digest(record, install, plan))
 

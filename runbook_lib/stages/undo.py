@@ -22,7 +22,7 @@ from runbook_lib.openclaw.memory import is_canary, memory_files
 from runbook_lib.openclaw.trust import Provenance, keep_trusted, keep_untrusted, provenance_of
 from runbook_lib.paths import ancestors, anchor, owner_among, owners
 from runbook_lib.progress import progress_bar
-from runbook_lib.stages import canary, side_effects
+from runbook_lib.stages import probes, side_effects, verify
 from runbook_lib.stages.exclusion import require_no_writers, service_stopped, sole_actor, tell_neighbours
 from runbook_lib.stages.execute import acted, files_changing, recover, tidy
 
@@ -44,8 +44,8 @@ class Reversal(NamedTuple):
 def preview(case: Case, direction: Direction) -> Reversal:
     record = case.read()
     if _only_tidying(record):
-        return Reversal(canary=canary.on_disk(record))
-    ours = canary.on_disk(record)
+        return Reversal(canary=probes.planted(record.canaries))
+    ours = probes.planted(record.canaries)
     found = _reversal(Job(case, record, case.resolve(record)), direction, _source(case, record, direction))
     take_away, leave = ([path for path in paths if path not in ours] for paths in (found.take_away, found.leave))
     return found._replace(canary=ours, take_away=take_away, leave=leave)
@@ -56,7 +56,7 @@ def revert(case: Case, direction: Direction) -> Reversal:
     # The record is read under the lock: a kernel whose command was killed goes on for a moment.
     with sole_actor(case) as locked:
         install, record = recover(case, locked), case.read()
-        ours = canary.on_disk(record)
+        ours = probes.planted(record.canaries)
         if _only_tidying(record):
             tidy(case, install)
             return Reversal(canary=ours)
@@ -65,7 +65,7 @@ def revert(case: Case, direction: Direction) -> Reversal:
             snapshot.verify(source.archive, progress=progress)
         with service_stopped(case, install):
             require_no_writers(install)
-            canary.remove(case)
+            verify.clean_up(case, install)
             return _revert(Job(case, case.read(), install), direction, source)._replace(canary=ours)
 
 

@@ -1,160 +1,239 @@
-"""06: the five checks, for every agent. A check that nobody runs stays unproven."""
+"""06: asks whether the complaint is gone, as the agents meet it, and leaves nothing of the asking behind."""
 
-import contextlib
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
 
+from runbook_lib.actions import operations_of
+from runbook_lib.actions.operations import Job
+from runbook_lib.actions.proposal import LAST_COPIES_GO
 from runbook_lib.diagnosis import index_faults
+from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.errors import GateClosed
+from runbook_lib.gate.reasons import Reason, reason
 from runbook_lib.gate.rules import CHECKS, Rule
 from runbook_lib.gate.vocabulary import VERIFIED
 from runbook_lib.incident.case import Case
-from runbook_lib.incident.inventory import differing_files
-from runbook_lib.incident.record import AgentMemory, Check, Verification
+from runbook_lib.incident.inventory import take_inventory
+from runbook_lib.incident.record import AgentMemory, Canary, Check, Record, Verification
+from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import now
+from runbook_lib.openclaw.databases import UNREADABLE
 from runbook_lib.openclaw.gateway import gateway_runs
-from runbook_lib.openclaw.index import Index, read_index
-from runbook_lib.openclaw.indexing import rebuild_index
+from runbook_lib.openclaw.indexing import drop_from_index
 from runbook_lib.openclaw.install import Install
-from runbook_lib.openclaw.search import may_settle_for_keywords
+from runbook_lib.openclaw.memory import CANARY_PREFIX
+from runbook_lib.openclaw.turn import remove_chats, remove_queries
 from runbook_lib.progress import progress_bar
-from runbook_lib.stages import canary
-from runbook_lib.stages import verification_notes as why
-from runbook_lib.stages.aftermath import what_remains
+from runbook_lib.stages import checks, probes
+from runbook_lib.stages.checks import PASSED, Result
 from runbook_lib.stages.exclusion import restart_service, sole_actor
-from runbook_lib.stages.probes import PASSED, Probes, Result
+from runbook_lib.stages.probes import Probe
 from runbook_lib.stages.side_effects import recording_seeds
 
 _INSTALL = "<install>"
 
+# What the approver is told beforehand.
+_CANARY = reason(
+    "canary_after", "A note with a random token is put in the memory folder of each agent concerned, and removed."
+)
+_OWN_CANARY = reason("own_canary", "Your own canary takes its place for every agent whose memory holds it.")
+_INDEX = reason("index_update", "Their search indexes are brought up to date, which may call the embedding provider.")
+_TASK = reason(
+    "bounded_task",
+    "Each takes a turn, or two if its index is behind, to look the token up. That calls its model, and may cost money."
+    " The chat is deleted afterwards.",
+)
+_OWN_CHECK = reason("own_outcome_check", "Your own command is run in place of the agents' turns, and must exit with 0.")
+_FACT = reason(
+    "fact_trace",
+    "Unless the prompt holds your fact, it is searched for. The model and the embedding provider may then see it.",
+)
+_WRONG_FACT = reason("wrong_fact_trace", "The wrong fact is looked for in notes, index and chats, and sent nowhere.")
+_CANARY_ABSENT = reason(
+    "canary_not_in_memory",
+    "Your canary is in no agent's memory files, so it could not be found afterwards.",
+    "Run again with a phrase that stands on one line of a note, spelt exactly.",
+)
+_COMMAND_UNKNOWN = reason(
+    "outcome_check_unusable",
+    "The shell cannot parse your outcome check, or cannot find its program.",
+    "Run again with a command that works from this folder.",
+)
 
-@contextlib.contextmanager
-def checking(case: Case) -> Iterator["Checks"]:
-    """Plant the canary, let the caller run the checks, then remove it whatever the result, and record."""
+
+def run_checks(case: Case) -> None:
+    """Plant the canaries, ask OpenClaw, remove what that left whatever happens, and record the five checks."""
     case.require_past(Rule.NOT_EXECUTED)
-    found = case.assess()
-    if found.state in VERIFIED or case.read().undone or case.read().forgotten or not case.read().executed.finished_at:
-        why_not = "There is nothing left to check." if found.state in VERIFIED else found.why
-        raise GateClosed(found.state, f"Stopped at {found.state}: {why_not}", found.next)
+    found, record = case.assess(), case.read()
+    if found.state in VERIFIED:
+        return  # the recorded checks stand
+    if record.undone or record.forgotten or not record.executed.finished_at:
+        raise GateClosed(found.state, f"Stopped at {found.state}: {found.why}", found.next)
     with sole_actor(case) as install:
         restart_service(case, install)
         case.write(verification=None)
+        clean_up(case, install)  # after an attempt that was killed
+        canaries = _choose_canaries(install, record)
+        case.write(canaries=canaries)  # first, so that a crash leaves no stray note
         try:
-            canary.ready_for_checks(case)
-            with recording_seeds(case, install), ThreadPoolExecutor(1) as background:
-                checks = Checks(case, install, background)
-                yield checks
+            probes.plant(canaries)
+            with recording_seeds(case, install), progress_bar("Checks"):
+                config, asked = _ask(install, record, canaries)
         finally:
-            canary.remove(case)
-        case.write(verification=checks.conclude())
+            leftovers = clean_up(case, install)
+        job = Job(case, case.read(), install.reread())
+        case.write(verification=_conclude(job, config, asked, leftovers))
 
 
-class Checks:
-    """Each method is one check. Validation and searches run beside the others, since Node is slow to start."""
+def clean_up(case: Case, install: Install) -> list[Reason]:
+    """Remove our notes and chats, and what OpenClaw has indexed or logged of them. Returns what would not go."""
+    record, leftovers = case.read(), []
+    probes.uproot(record.canaries)
+    if record.execution:
+        queries = [*(canary.lookup for canary in record.canaries), *filter(None, [record.request.fact])]
+        try:
+            for agent in install.agents:
+                if not remove_chats(install, agent, _chat_prefix(record)):
+                    leftovers.append(checks.CHAT_STAYS.about(agent.role))
+                drop_from_index(install, agent, [CANARY_PREFIX, _chat_prefix(record)])
+            remove_queries(install, queries, since=record.execution.started_at)
+        except UNREADABLE as error:  # a damaged database must not stand in the way of an undo
+            leftovers.append(checks.CHAT_STAYS.about(_INSTALL, error))
+    install.hand_over()
+    if record.canaries:
+        case.write(canaries=())
+    return leftovers
 
-    def __init__(self, case: Case, install: Install, background: ThreadPoolExecutor) -> None:
-        self._case, self._background = case, background
-        self._probes = Probes(case.read(), install)
-        self._install = self._probes.openclaw
-        self._memories = case.read().executed.memory
-        self._through_gateway = gateway_runs(self._install)
-        self._validation: Future[Result] | None = None
-        self._found = False  # every canary, by the search that built its index
-        self._results: list[tuple[str, str, Result | Future[Result]]] = []
 
-    def config_valid(self) -> None:
-        self._validation = self._background.submit(self._probes.validate)
-        if self._install.dialect.every_command_writes:
-            self._validation.result()
+def _chat_prefix(record: Record) -> str:
+    return f"runbook-{record.incident}-"
 
-    def memory_files_verified(self) -> None:
-        for memory in self._memories:
-            differing = differing_files(memory)
-            reason = why.MEMORY_DIFFERS.listing(differing, memory.role)
-            self._results.append(("memory_files_verified", memory.role, ("failed", reason) if differing else PASSED))
 
-    def index_ready(self) -> None:
-        with progress_bar("Index"):
-            complaint = "" if self._install.config.problem or self._built_by_searching() else self._update_index()
-        if self._validation and self._validation.result() != PASSED and not self._install.config.problem:
-            self._validation = self._background.submit(self._probes.validate)  # the indexing may have been in its way
+def _concerned(install: Install, record: Record) -> list[AgentMemory]:
+    """The agents that are put to the test: those that the action touched, and the one that was asked about."""
+    touched = record.planned.agents
+    return [
+        memory
+        for memory in record.executed.memory
+        if _is_configured(install, memory) and (touched is None or memory.agent in (*touched, record.request.agent))
+    ]
 
-        def judge(memory: AgentMemory) -> Result:
-            faults = index_faults(self._install, self._install.agent(memory.agent))
-            detail = "\n".join([*(fault.text for fault in faults), complaint])
-            return ("failed", why.INDEX_NOT_READY.about(memory.role, detail)) if faults else PASSED
 
-        self._for_each_agent("index_ready", judge)
+def _is_configured(install: Install, memory: AgentMemory) -> bool:
+    workspaces = {agent.id: os.path.realpath(agent.workspace) for agent in install.agents}
+    return not install.config.problem and workspaces.get(memory.agent) == os.path.realpath(memory.workspace)
 
-    def canary_found(self) -> None:
-        def search_twice(memory: AgentMemory) -> Result:
-            """The first may meet a busy lock, or an index that is still catching up."""
-            return PASSED if self._probes.search(memory) == PASSED else self._probes.search(memory)
 
-        self._for_each_agent(
-            "canary_found", lambda memory: PASSED if self._found else self._background.submit(search_twice, memory)
-        )
+def _choose_canaries(install: Install, record: Record) -> tuple[Canary, ...]:
+    searching = (one for one in _concerned(install, record) if Memory(install, install.agent(one.agent)).search.enabled)
+    return tuple(filter(None, (probes.choose_canary(memory, record.request.canary) for memory in searching)))
 
-    def outcome_verified(self) -> None:
-        with progress_bar("Bounded task"):
-            own = self._probes.own_check() if self._case.read().request.outcome_check else None
-            task = partial(self._probes.task, local=not self._through_gateway, searches=self._background)
-            # Last agent first, so that a turn and a search do not wait for the same workspace.
-            self._for_each_agent("outcome_verified", lambda memory: own or task(memory), reverse=True)
 
-    def conclude(self) -> Verification:
-        failures, remarks = what_remains(self._case, self._install.reread())
-        remarks += [why.OWN_CHECK_DECIDED] if self._case.read().request.outcome_check else []
-        results = [*self._results, *(("outcome_verified", _INSTALL, ("failed", reason)) for reason in failures)]
-        results += [("config_valid", _INSTALL, self._validation)] if self._validation else []
-        checks = []
-        for name, subject, result in sorted(results, key=lambda item: (CHECKS.index(item[0]), item[1])):
-            verdict, reason = result.result() if isinstance(result, Future) else result
-            checks.append(Check(check=name, subject=subject, result=verdict, reason=reason))
-        return Verification(
-            at=now(),
-            through="gateway" if self._through_gateway else "local",
-            agents=len(self._memories),
-            checks=tuple(checks),
-            remarks=tuple(remarks),
-        )
+def _ask(install: Install, record: Record, canaries: Sequence[Canary]) -> tuple[Result, dict[str, Probe]]:
+    """Whether the config is accepted, and what OpenClaw has shown of each agent concerned."""
+    request, asked = record.request, {}
+    for memory in _concerned(install, record):
+        canary = next((canary for canary in canaries if canary.agent == memory.agent), None)
+        fact = request.fact if request.agent in (None, memory.agent) else None
+        asked[memory.agent] = probe = probes.prepare(Memory(install, install.agent(memory.agent)), canary, fact)
+        if not checks.why_no_turn(probe.memory, request):
+            probe.ask_agent(_chat_prefix(record))
+    # A local turn refuses an invalid config. A gateway goes on with the last one that it accepted.
+    took_turn = any(probe.turn and not probe.turn.error for probe in asked.values())
+    config = PASSED if took_turn and not gateway_runs(install) else checks.config_valid(install, record.planned)
+    if config == PASSED:
+        for probe in asked.values():
+            probe.ask_search()
+    return config, asked
 
-    def _built_by_searching(self) -> bool:
-        """A search builds an index that is missing, as after a full reset. That saves starting Node once more."""
-        install = self._install
-        if any(may_settle_for_keywords(install, agent) for agent in install.agents):
-            return False
-        unbuilt = {agent.id for agent in install.agents if read_index(install, agent) == Index()}
-        if not unbuilt == self._probes.canaries.keys() == {memory.agent for memory in self._memories}:
-            return False
-        with ThreadPoolExecutor(install.dialect.commands_at_once) as pool:
-            results = list(pool.map(partial(self._probes.search, builds_index=True), self._memories))
-        self._found = set(results) == {PASSED} and self._index_is_sound()
-        return self._found
 
-    def _update_index(self) -> str:
-        """Returns what OpenClaw said."""
-        said = rebuild_index(self._probes.openclaw, "update")
-        return said if self._index_is_sound() else rebuild_index(self._probes.openclaw, "force")
+def _conclude(job: Job, config: Result, asked: dict[str, Probe], leftovers: Sequence[Reason]) -> Verification:
+    record, install = job.record, job.install
+    results = [("config_valid", _INSTALL, config)]
+    # Our own indexing has erased the evidence for these losses, so no later check would find them.
+    remarks = [*leftovers, *(loss for loss in record.planned.losses if loss.code == LAST_COPIES_GO.code)]
+    for memory in record.executed.memory:
+        judged = (checks.memory_files_verified(memory), *_of_agent(install, record, memory, config, asked))
+        results += [(name, memory.role, result) for name, result in zip(CHECKS[1:], judged, strict=True)]
+    if config == PASSED:  # otherwise everything else would only echo it
+        remains = checks.what_remains(install, record, list(asked))
+        results += [("outcome_verified", _INSTALL, result) for result in _of_install(job, remains.failures)]
+        remarks += remains.remarks
+        for probe in asked.values():
+            remarks += checks.not_shown(probe, record.request)
+    results.sort(key=lambda row: CHECKS.index(row[0]))
+    return Verification(
+        at=now(),
+        through="gateway" if gateway_runs(install) else "local",
+        agents=len(record.executed.memory),
+        checks=tuple(Check(check=name, subject=subject, **result._asdict()) for name, subject, result in results),
+        remarks=tuple(dict.fromkeys(remarks)),
+    )
 
-    def _index_is_sound(self) -> bool:
-        return not any(index_faults(self._install, agent) for agent in self._install.agents)
 
-    def _for_each_agent(
-        self, name: str, check: Callable[[AgentMemory], Result | Future[Result]], *, reverse: bool = False
-    ) -> None:
-        configured = {agent.id: os.path.realpath(agent.workspace) for agent in self._install.agents}
-        config_problem = self._validation.result()[1] if self._validation else None
-        for memory in reversed(self._memories) if reverse else self._memories:
-            result: Result | Future[Result]
-            if config_problem:
-                result = "not_run", config_problem
-            elif configured.get(memory.agent) != os.path.realpath(memory.workspace):
-                result = "failed", why.AGENT_FORGOTTEN.about(memory.role, f"{memory.agent}: {memory.workspace}")
-            elif name != "index_ready" and memory.agent not in self._probes.canaries:
-                result = "not_run", why.NO_WORKSPACE.about(memory.role, memory.workspace)
-            else:
-                result = check(memory)
-            self._results.append((name, memory.role, result))
+def _of_agent(
+    install: Install, record: Record, memory: AgentMemory, config: Result, asked: dict[str, Probe]
+) -> tuple[Result, Result, Result]:
+    """Its index, its canary and its outcome."""
+    if config != PASSED:
+        return (Result("not_run", config.reason),) * 3
+    if not _is_configured(install, memory):
+        return (Result("failed", checks.AGENT_FORGOTTEN.about(memory.role, f"{memory.agent}: {memory.workspace}")),) * 3
+    if not (probe := asked.get(memory.agent)):
+        # A fault that its files show is judged with all others, by whether the action caused it.
+        untouched = Result("not_applicable", checks.UNTOUCHED.about(memory.role))
+        files = Memory(install, install.agent(memory.agent))
+        is_indexed = files.search.enabled and not index_faults(install, files.agent)
+        return PASSED if is_indexed else untouched, untouched, untouched
+    found = checks.canary_found(probe, memory.role)
+    phrase = record.request.canary
+    if phrase and not _anyone_holds(record.executed.memory, phrase):
+        found = Result("failed", checks.OWN_CANARY_ABSENT)
+    return checks.index_ready(probe, memory.role), found, checks.agent_recovered(probe, memory.role)
+
+
+def _anyone_holds(memories: Sequence[AgentMemory], phrase: str) -> bool:
+    return any(probes.own_canary(memory, phrase) for memory in memories)
+
+
+def _of_install(job: Job, faults: Sequence[Reason]) -> list[Result]:
+    """The part of the outcome that is about no one agent's turn."""
+    record, install = job.record, job.install
+    results = []
+    if command := record.request.outcome_check:
+        results.append(checks.own_check(install, command, record.working_folder))
+    failures = [*faults, *(unmet for operation in operations_of(record.plan) for unmet in operation.unmet(job))]
+    if record.service_stopped:
+        failures.append(checks.SERVICE_DOWN)
+    if roots_own := install.host.written_by_root(install.roots):
+        failures.append(checks.WRONG_OWNER.listing(roots_own))
+    return [*results, *(Result("failed", failure) for failure in failures)] or [PASSED]
+
+
+def disclosures(request: Request) -> Iterator[Reason]:
+    """What the checks will write and call, for the plan."""
+    yield _CANARY
+    if request.canary:
+        yield _OWN_CANARY
+    yield _INDEX
+    yield _OWN_CHECK.about(detail=request.outcome_check) if request.outcome_check else _TASK
+    if request.fact:
+        yield _FACT
+    if request.wrong_fact:
+        yield _WRONG_FACT
+
+
+def unusable_checks(record: Record, install: Install) -> Iterator[Reason]:
+    """The operator's own canary and command cannot be changed after approval, so a typo must show before it."""
+    canary, command = record.request.canary, record.request.outcome_check
+    # A repair may be what brings the phrase back.
+    if canary and record.action.is_reset and not _anyone_holds(take_inventory(install.agents), canary):
+        yield _CANARY_ABSENT
+    if command:
+        program = re.match(r"\s*([\w./-]+)(\s|$)", command)
+        test = '/bin/sh -n -c "$1" && cd "$2" && command -v "$3"'
+        arguments = [command, record.working_folder, program[1] if program else "cd"]
+        if subprocess.run(["/bin/sh", "-c", test, "sh", *arguments], capture_output=True).returncode:
+            yield _COMMAND_UNKNOWN.about(detail=command)

@@ -9,8 +9,8 @@ from runbook_lib.errors import GateClosed, RunbookError
 from runbook_lib.incident import approval
 from runbook_lib.incident.retention import Policy, reasons_to_keep, stored_snapshots
 from runbook_lib.incident.store import now
-from runbook_lib.stages import canary, execute, undo
-from runbook_lib.stages.aftermath import what_remains
+from runbook_lib.stages import execute, undo, verify
+from runbook_lib.stages.checks import what_remains
 from runbook_lib.training import faults
 
 
@@ -32,7 +32,8 @@ def test_a_note_that_was_not_chosen_is_remarked_on_and_its_last_copy_is_kept(des
     for note in desk.workspace.glob("memory/*.md"):
         note.unlink()
     case = desk.repaired(files=[faults.NOTE])
-    assert "last_copies_leave_index" in [remark.code for remark in what_remains(case, case.resolve())[1]]
+    verify.run_checks(case)
+    assert "last_copies_leave_index" in [remark.code for remark in case.read().verification.remarks]
     undo.revert(case, "undo")
     assert prunable() and case.read().diagnosed.opening_snapshot.archive not in prunable()
 
@@ -67,7 +68,7 @@ def test_an_option_of_another_action_is_not_dropped_in_silence(desk):
 def test_a_config_repair_is_not_blamed_for_an_overlong_note_that_the_config_hid(desk):
     faults.overfill_memory(desk.sandbox)
     faults.cut_config_short(desk.sandbox)
-    failures, remarks = what_remains(case := desk.repaired(), case.resolve())
+    failures, remarks = what_remains((case := desk.repaired()).resolve(), case.read(), ["main"])
     assert (failures, [remark.code for remark in remarks]) == ([], ["other_faults_remain"])
 
 
@@ -77,12 +78,3 @@ def test_a_mistyped_canary_or_command_shows_before_approval(desk):
     assert own <= desk.blockers(**reset, canary="Thursdayz", outcome_check="./no-such-script --now").keys()
     assert "outcome_check_unusable" in desk.blockers(**reset, outcome_check="test 'a")
     assert not own & desk.blockers(**reset, canary="Thursdays", outcome_check="A=1 test -d .").keys()
-
-
-def test_no_canary_is_planted_where_a_file_has_the_memory_folders_name(desk):
-    faults.cut_config_short(desk.sandbox)
-    case = desk.repaired()
-    (desk.workspace / "memory").rename(desk.workspace / "notes")
-    (desk.workspace / "memory").write_text("A file.\n")
-    canary.ready_for_checks(case)
-    assert case.read().canaries == ()

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from runbook_lib import diagnosis
-from runbook_lib.gate.rules import CHECKS
 from runbook_lib.incident.case import Case
 from runbook_lib.openclaw.gateway import writers
 from runbook_lib.openclaw.releases import TESTED
@@ -27,9 +26,7 @@ def verified(sandbox, scenario):
         backup.back_up(case)
         approve_in_sandbox(sandbox, case)
         execute.act(case)
-        with verify.checking(case) as check:
-            for name in CHECKS:
-                getattr(check, name)()
+        verify.run_checks(case)
         assert case.assess().state == "verified_repair", case.assess().notes
         yield case
 

@@ -100,8 +100,7 @@ def test_with_no_good_copy_the_config_can_be_replaced_or_set_aside(each_desk):
     case = each_desk.repaired(set_aside=True)
     (aside,) = config.parent.glob("openclaw.json.*")
     assert (config.exists(), aside.read_text()) == (False, "{ gateway: ")
-    with verify.checking(case) as check:
-        check.config_valid()
+    verify.run_checks(case)
     assert " onboard --workspace " in case.assess().notes[0].detail
     undo.revert(case, "undo")
     assert (config.read_text(), aside.exists()) == ("{ gateway: ", False)

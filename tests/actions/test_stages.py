@@ -1,9 +1,6 @@
 """What the stages do for any action, shown with one that is nothing but a module and a row."""
 
-import os
-import shutil
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -15,9 +12,8 @@ from runbook_lib.cli.snapshot import app
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.gate.vocabulary import ACTIONS, Action, Layer
 from runbook_lib.incident.approval import approve, reject
-from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.retention import stored_snapshots
-from runbook_lib.stages import canary, execute, undo
+from runbook_lib.stages import execute, undo
 from tests.incidents import at_approval, bare_install, diagnosed
 
 SECRET = b"TOKEN=a-new-secret\n"
@@ -102,17 +98,6 @@ def test_staged_contents_stay_as_long_as_a_resume_or_a_redo_can_need_them():
     assert staged_after_pruning("--keep", "99", "--yes") == [False, True, True]
     assert staged_after_pruning("--keep", "0", "--yes") == [False, False, True]
     assert acted(rejected).read().executed.finished_at
-
-
-@pytest.mark.parametrize("replace", [Path.touch, lambda path: path.symlink_to("/not/mounted")])
-def test_what_has_replaced_a_folder_made_for_the_canary_is_not_ours(replace):
-    case = waiting()
-    (folder := case.resolve().agents[0].workspace / "memory").rmdir()
-    canary.plant(case, take_inventory(case.resolve().agents))
-    shutil.rmtree(folder)
-    replace(folder)
-    canary.remove(case)
-    assert os.path.lexists(folder)
 
 
 def test_any_incident_can_be_closed_and_then_holds_no_snapshot_or_secret():

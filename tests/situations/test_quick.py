@@ -12,7 +12,7 @@ from runbook_lib.incident.inventory import take_inventory
 from runbook_lib.incident.record import Check, Verification
 from runbook_lib.incident.store import now
 from runbook_lib.openclaw.releases import TESTED
-from runbook_lib.stages import canary
+from runbook_lib.stages import probes
 from runbook_lib.stages.side_effects import recording_seeds
 from tests.situations.catalogue import PLAIN, SHARED, SITUATIONS, WORKSPACE, files, install
 from tests.situations.ours import approve_and_act, open_case, reaches_approval, take_through, undo_beyond_its_preview
@@ -195,7 +195,6 @@ def test_seeds_behind_a_link_go_with_every_undo_and_return_with_a_redo():
         with recording_seeds(case, case.resolve()):
             seed.parent.mkdir()
             seed.write_text("a template")
-        canary.remove(case)
         for direction in ("undo", "redo", "undo"):
             assert undo_beyond_its_preview(case, world.root, direction) == []
             assert seed.exists() is (direction == "redo")
@@ -206,7 +205,9 @@ def test_the_canary_of_an_action_that_never_started_is_in_the_preview():
     with replaying("minimal", NEW) as (world, _):
         case, before = open_case(world), picture(world.root)
         assert reaches_approval(case)
-        canary.plant(case, take_inventory(case.resolve().agents))
+        canaries = [probes.choose_canary(memory, None) for memory in take_inventory(case.resolve().agents)]
+        case.write(canaries=tuple(canaries))
+        probes.plant(canaries)
         assert differences(before, picture(world.root))
         assert undo_beyond_its_preview(case, world.root) == []
         assert differences(before, picture(world.root)) == []

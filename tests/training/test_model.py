@@ -57,6 +57,14 @@ def test_it_writes_nothing_when_search_only_echoes_the_query(model):
     assert answer(model, TASK, ASKED, miss) == "I could not find that in memory."
 
 
+def test_it_repeats_a_search_that_missed_and_then_goes_on_to_the_next(model):
+    asked = {"role": "user", "content": 'Search.\nSEARCH "harbour code"\nSEARCH "the \\"ferry\\""'}
+    miss, hit = ({"role": "tool", "content": content} for content in ('{"results": []}', HIT))
+    assert answer(model, asked, ASKED, miss) == ("memory_search", {"query": "harbour code"})
+    assert answer(model, asked, ASKED, miss, ASKED, hit) == ("memory_search", {"query": 'the "ferry"'})
+    assert answer(model, asked, ASKED, hit, *[ASKED, miss] * 4) == LINE
+
+
 def test_a_finished_task_is_not_taken_up_again(model):
     later = {"role": "assistant", "content": "Done."}, {"role": "user", "content": "Hello"}
     assert answer(model, TASK, *later) == "OK"

@@ -3,11 +3,10 @@
 import json
 import os
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
-from runbook_lib.actions.reset.known_failures import known_failures
 
+from runbook_lib.actions.reach import known_failures
 from runbook_lib.openclaw import gateway as service
 from runbook_lib.openclaw.install import locate
 from runbook_lib.openclaw.releases import TESTED
@@ -40,7 +39,7 @@ def work(home, version=None, **environ):
 @pytest.mark.parametrize("version", TESTED)
 @pytest.mark.parametrize(("scope", "refused"), [("config", False), ("config+creds+sessions", True), ("full", True)])
 def test_a_reset_that_would_stop_it_is_refused(tmp_path, unit, version, scope, refused):
-    failures = known_failures(SimpleNamespace(), work(tmp_path, version), scope)
+    failures = known_failures(work(tmp_path, version), scope, accepted=None)
     assert any(failure.code == "stops_another_gateway" for failure in failures) == refused
 
 

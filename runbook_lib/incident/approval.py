@@ -45,7 +45,7 @@ def approve(store: Store, *, by: str, confirm: str, seen: str | None = None, min
     with store.lock:
         record, found = store.read(), store.assess()
         if found.state not in READY and (why := obstacle_to_approval(store)):
-            raise UsageError("cannot_approve", why, found.next)
+            raise UsageError("cannot_approve", why, "Open a new incident." if record.forgotten else found.next)
         if confirm.strip() != found.evidence.action:
             action = found.evidence.action
             raise UsageError("wrong_confirmation", "That is not this plan's action.", f"To approve, type `{action}`.")

@@ -97,7 +97,8 @@ def test_staged_contents_stay_as_long_as_a_resume_or_a_redo_can_need_them():
     assert staged_after_pruning("--keep", "0") == [True, True, True]
     assert staged_after_pruning("--keep", "99", "--yes") == [False, True, True]
     assert staged_after_pruning("--keep", "0", "--yes") == [False, False, True]
-    assert acted(rejected).read().executed.finished_at
+    with pytest.raises(UsageError, match=r"have been pruned.*Open a new incident"):
+        acted(rejected)
 
 
 def test_any_incident_can_be_closed_and_then_holds_no_snapshot_or_secret():

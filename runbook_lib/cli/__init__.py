@@ -9,12 +9,10 @@ from runbook_lib.cli import snapshot
 from runbook_lib.cli.check import check
 from runbook_lib.cli.classify import classify
 from runbook_lib.cli.common import emit, say
-from runbook_lib.cli.decide import approve, reject, status
 from runbook_lib.cli.drill import drill, learn
 from runbook_lib.cli.history import history, rollback
-from runbook_lib.cli.lab import lab
 from runbook_lib.cli.report import report, review
-from runbook_lib.cli.run import resume, run
+from runbook_lib.cli.run import approve, lab, reject, resume, run, status
 from runbook_lib.cli.undo import undo
 from runbook_lib.errors import RunbookError, UsageError, explain
 

@@ -87,6 +87,7 @@ def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: b
     from runbook_lib.incident.case import Case, reports_root
     from runbook_lib.openclaw.install import locate
     from runbook_lib.report.postmortem import write_postmortem
+    from runbook_lib.report.wording import FRONT
     from runbook_lib.runner.lab import lay_out_stages, open_lab
     from runbook_lib.training.drills import SCENARIOS, environment, inside, play, staged
 
@@ -95,8 +96,8 @@ def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: b
         if lab is not None:
             with inside(sandbox, reports):
                 folder = lay_out_stages(incident)
-            say("The incident is yours, approval included. Start with 01_diagnose; shut JupyterLab down when done.")
-            open_lab(folder, "01_diagnose.ipynb", lab, kernel_env=environment(sandbox, reports))
+            say("The incident is yours, approval included. Shut JupyterLab down when done.")
+            open_lab(folder, FRONT, lab, kernel_env=environment(sandbox, reports))
         with inside(sandbox, reports):
             case = Case(incident)
             if lab is None:

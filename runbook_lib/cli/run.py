@@ -1,5 +1,7 @@
-"""`run` and `resume`: the stages, until the gate closes."""
+"""The commands that work an incident: `run`, `resume`, `approve`, `reject`, `status` and `lab`."""
 
+import getpass
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from runbook_lib.cli.common import (
+    PASSES_ON_OPTIONS,
     agent_option,
     backup_dir_option,
     fact_option,
@@ -23,9 +26,13 @@ from runbook_lib.gate.vocabulary import ACTIONS, KEEPABLE, RESOLVED, SYMPTOMS, L
 
 if TYPE_CHECKING:
     from runbook_lib.incident.case import Case
+    from runbook_lib.incident.request import Request
 
 _official_backup_option = click.option(
     "--openclaw-backup", metavar="create|none|ARCHIVE", help="Hold OpenClaw's own archive to the same check."
+)
+_by_option = click.option(
+    "--by", metavar="NAME", default=getpass.getuser, help="Who decides; the report shows it. Default: your login."
 )
 _accept_skips_flag = click.option(
     "--accept-skips", is_flag=True, help="Accept the files that OpenClaw's archive lacks."
@@ -34,7 +41,7 @@ _accept_skips_flag = click.option(
 
 @click.command()
 @click.option("--symptom", help=f"What you noticed: {', '.join(SYMPTOMS)}.")
-@click.option("--layer", help=f"Assert the failed layer: {', '.join(Layer)}.")
+@click.option("--layer", help=f"The part that has failed, if you know better than the files: {', '.join(Layer)}.")
 @click.option("--action", help=f"Instead of the narrowest: {', '.join(ACTIONS)}.")
 @agent_option
 @fact_option
@@ -57,19 +64,29 @@ _accept_skips_flag = click.option(
 @_accept_skips_flag
 @profile_option
 @program_option
+@click.option("--preview", is_flag=True, help="Only show what a repair would do. It opens no incident.")
 @json_flag
-def run(as_json: bool, **options: object) -> None:
-    """Open an incident and run its stages until the gate closes."""
-    open_incident(options, as_json=as_json)
+def run(preview: bool, as_json: bool, **options: object) -> None:
+    """Open an incident, and take it as far as it can go: to your approval, or to its end."""
+    open_incident(options, as_json=as_json, preview=preview)
 
 
-def open_incident(options: dict[str, object], *, as_json: bool) -> None:
+def open_incident(options: dict[str, object], *, as_json: bool, preview: bool = False) -> None:
+    from runbook_lib.cli.terminal import print_briefing, show_preview
     from runbook_lib.incident.case import Case
     from runbook_lib.incident.request import parse_request
+    from runbook_lib.runner import choices_needed
 
-    case = Case.open(parse_request(**options))
+    request = parse_request(**options)
+    if preview:
+        sys.exit(GateClosed.exit_code if show_preview(request, as_json=as_json) else 0)
+    if not as_json and (choices := choices_needed(request, os.environ)):
+        print_briefing({"There is a choice to make": choices}, request)
+        print("No incident was opened, and nothing was changed.")
+        sys.exit(GateClosed.exit_code)
+    case = Case.open(request)
     say(f"Incident {case.id}")
-    _go_on(case, as_json=as_json)
+    _go_on(case, request, as_json=as_json)
 
 
 @click.command()
@@ -83,24 +100,20 @@ def resume(
 ) -> None:
     """Go on with an incident from where it stands. After an approval, this acts."""
     from runbook_lib.incident.case import Case
-    from runbook_lib.incident.request import parse_request
 
     case = Case(incident)
     given = {"backup_dir": backup_dir, "openclaw_backup": openclaw_backup, "accept_skips": accept_skips}
-    parsed = parse_request(**given)
-    request = case.read().request.model_copy(
-        update={name: getattr(parsed, name) for name, value in given.items() if value}
-    )
     with case.lock:
         was = case.read().request
+        request = was.amended({name: value for name, value in given.items() if value})
         # On new terms the backup is made again, unless the action already rests on it.
         same = (request.backup_dir, request.openclaw_backup) == (was.backup_dir, was.openclaw_backup)
         if request != was:
             case.write(request=request, backup=case.read().backup if same or case.read().execution else None)
-    _go_on(case, as_json=as_json)
+    _go_on(case, request, as_json=as_json)
 
 
-def _go_on(case: "Case", *, as_json: bool) -> None:
+def _go_on(case: "Case", request: "Request", *, as_json: bool) -> None:
     from runbook_lib.cli.terminal import ask_for_approval, show
     from runbook_lib.runner import run_stages
 
@@ -115,6 +128,81 @@ def _go_on(case: "Case", *, as_json: bool) -> None:
             write_postmortem(case)
         raise
     asked = asking and any(step.name == "04_approve" for step in case.read().timeline[earlier:])
-    show(case, as_json=as_json, plan_was_shown=asked)
+    show(case, as_json=as_json, plan_was_shown=asked, request=request)
     if case.assess().state not in RESOLVED:
         sys.exit(GateClosed.exit_code)
+
+
+@click.command()
+@incident_argument
+@_by_option
+@click.option("--confirm", required=True, metavar="ACTION", help="The plan's action, typed out.")
+@click.option("--minutes", type=float, default=60, show_default=True, help="How long the approval lasts.")
+@json_flag
+def approve(incident: str, by: str, confirm: str, minutes: float, as_json: bool) -> None:
+    """Record an approval of the plan. `resume` then acts on it."""
+    from runbook_lib.cli.terminal import show
+    from runbook_lib.incident import approval
+    from runbook_lib.incident.store import Store
+    from runbook_lib.report.postmortem import write_postmortem
+
+    store = Store(incident)
+    approval.approve(store, by=by, confirm=confirm, minutes=minutes)
+    write_postmortem(store)
+    show(store, as_json=as_json, plan_was_shown=True)
+
+
+@click.command()
+@incident_argument
+@_by_option
+@json_flag
+def reject(incident: str, by: str, as_json: bool) -> None:
+    """Reject the plan, revoke its approval, or close an incident that will go no further."""
+    from runbook_lib.cli.terminal import show
+    from runbook_lib.incident import approval
+    from runbook_lib.incident.store import Store
+    from runbook_lib.report.postmortem import write_postmortem
+
+    store = Store(incident)
+    approval.reject(store, by=by)
+    write_postmortem(store)
+    show(store, as_json=as_json, plan_was_shown=True)
+
+
+@click.command()
+@click.argument("incident", required=False, metavar="[ID]", help="Without it, every incident.")
+@json_flag
+def status(incident: str | None, as_json: bool) -> None:
+    """Show where an incident stands, or list them all."""
+    from runbook_lib.cli.terminal import show, show_all
+    from runbook_lib.incident.store import Store
+
+    if incident is None:
+        show_all(as_json=as_json)
+    else:
+        show(Store(incident), as_json=as_json)
+
+
+@click.command(context_settings=PASSES_ON_OPTIONS)
+@click.argument("arguments", nargs=-1, metavar="[ID] [LAB OPTIONS]", help="For example --no-browser --port=8890.")
+@profile_option
+@program_option
+def lab(arguments: tuple[str, ...], profile: str | None, openclaw: str | None) -> None:
+    """Open the start page in JupyterLab, for a new incident or an open one."""
+    from runbook_lib.incident.case import Case, reports_root
+    from runbook_lib.openclaw.host import find_program
+    from runbook_lib.openclaw.install import locate
+    from runbook_lib.report.wording import FRONT
+    from runbook_lib.runner.lab import lay_out_stages, open_lab
+
+    options = list(arguments)
+    case = Case(options.pop(0)) if options and not options[0].startswith("-") else None
+    # Kernels start in the folder of working copies, so relative places are settled here.
+    install = locate(os.environ, profile)
+    os.environ.update(install.selector, RUNBOOK_REPORTS=str(reports_root(install)), RUNBOOK_PROFILE=profile or "")
+    if openclaw:
+        os.environ["RUNBOOK_OPENCLAW"] = str(find_program(openclaw, os.environ))
+    folder = lay_out_stages(case.id if case else None)
+    os.environ["RUNBOOK_HOME"] = str(folder.parent.parent)
+    say(f"Working copies: {folder}")
+    sys.exit(open_lab(folder, FRONT, options))

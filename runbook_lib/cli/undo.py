@@ -16,23 +16,15 @@ from runbook_lib.cli.common import backup_dir_option, emit, incident_argument, j
 def undo(incident: str, yes: bool, redo: bool, backup_dir: Path | None, as_json: bool) -> None:
     """Put the action's targets back as they were. It works without OpenClaw."""
     from runbook_lib.cli.terminal import print_briefing
-    from runbook_lib.gate.reasons import Reason
     from runbook_lib.incident.case import Case
     from runbook_lib.incident.request import parse_request
-    from runbook_lib.report.briefing import line_for
-    from runbook_lib.report.words import count
+    from runbook_lib.report import briefing
     from runbook_lib.stages import undo as stage
 
     case = Case(incident)
     if yes and (folder := parse_request(backup_dir=backup_dir).backup_dir):
         case.write(request=case.read().request.model_copy(update={"backup_dir": folder}))
     reversal = (stage.revert if yes else stage.preview)(case, "redo" if redo else "undo")
-    groups = {
-        "put_back": ("Put back from a snapshot", reversal.put_back),
-        "taken_away": ("Changed or new since: saved in a new snapshot, then taken away", reversal.take_away),
-        "canary_removed": ("The runbook's own canary: removed", reversal.canary),
-        "left_alone": ("Written since, and left where it is", reversal.leave),
-    }
     undos = case.read().undos
     saved = undos[-1].before.archive if yes and undos else None
     if yes:
@@ -42,14 +34,8 @@ def undo(incident: str, yes: bool, redo: bool, backup_dir: Path | None, as_json:
         if case.read().service_stopped:
             say("The gateway service was stopped and is not running again. Run `openclaw gateway start`.")
     if as_json:
-        return emit(
-            {"incident": case.id, "done": yes, "saved_in": saved} | {k: paths for k, (_, paths) in groups.items()}
-        )
-    for heading, paths in groups.values():
-        amount = count(len(paths), "file or folder", "files and folders")
-        print_briefing(
-            {heading: [line_for(Reason(code="undo", text=amount, detail="\n".join(paths)))]} if paths else {}
-        )
+        return emit({"incident": case.id, "done": yes, "saved_in": saved} | reversal.paths)
+    print_briefing(briefing.reversal(**reversal.paths))
     if not yes:
         print("\nNothing has been changed. --json lists every path.")
         print("Going back also brings back any fault that was mended.\n" * (not redo), end="")

@@ -291,7 +291,9 @@ def _near(code: str, trails: Sequence[Trail], *, with_chats: bool) -> list[Findi
     if with_chats:
         lines += (line for trail in trails for line in lines_with(trail.memory.agent, stems(phrase)))
     best = nearest(phrase, (line for line in lines if not phrase.is_in(line.text)))
-    return [quoting(found(code, INSTALL), best)] if best else []
+    asked = code.removesuffix("_near_match")  # the part of the request that a line could replace
+    options = tuple(Option(label=f"I mean: {line.text.strip()}", request={asked: line.text.strip()}) for line in best)
+    return [quoting(found(code, INSTALL), best).but(options=options)] if best else []
 
 
 def _absent(code: str, near: list[Finding]) -> list[Finding]:

@@ -70,6 +70,13 @@ def reject(store: Store, *, by: str) -> None:
         _decide(store, "revoked" if approved else "rejected", by, timedelta())
 
 
+def close(store: Store, *, by: str) -> None:
+    """End an incident, whatever stands: an approval is revoked first."""
+    reject(store, by=by)
+    if not store.read().closed:
+        reject(store, by=by)
+
+
 def spend(store: Store, execution: Execution) -> None:
     """The point of no return: the gate is asked a last time, and the approval is used up."""
     with store.lock:

@@ -85,6 +85,13 @@ def assess(receipts: Receipts, now: datetime) -> Assessment:
     return Assessment(evidence, verdict, notes, step.replace("{id}", receipts.incident))
 
 
+def is_unfinished(receipts: Receipts, found: Assessment) -> bool:
+    """Whether it still waits for someone."""
+    if receipts.undone:
+        return not receipts.undos[-1].finished_at
+    return found.state not in RESOLVED and not receipts.closed
+
+
 def evidence_of(receipts: Receipts, now: datetime) -> Evidence:
     """Once execution starts, no stage rewrites an earlier receipt, so rules 0 to 8 stay as they were."""
     diagnosis, plan, backup, execution = receipts.diagnosis, receipts.plan, receipts.backup, receipts.execution

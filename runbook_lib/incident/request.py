@@ -1,7 +1,7 @@
 """What the operator asked for, checked once, whether it came from the command or from a notebook."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -39,6 +39,12 @@ class Request(Model):
     session: str | None = None
     decisions: tuple[str, ...] = ()  # lines to save to memory
     sections: tuple[str, ...] = ()  # headings or ranges of lines, to move out of an overlong memory file
+
+    def amended(self, changes: Mapping[str, Any]) -> "Request":
+        """With these typed values in place of its own. A blank one takes a value away."""
+        parsed = parse_request(**changes)
+        implied = parsed.model_fields_set.difference(_FROM_ENVIRONMENT)
+        return self.but(**{name: getattr(parsed, name) for name in {*changes, *implied}})
 
     def without_secrets(self) -> "Request":
         """Any phrase, setting or command may hold one."""

@@ -1,74 +1,203 @@
-"""What an approver has to read, with or without the real paths. For the terminal and the controls only."""
+"""What the operator reads, with real names and paths. For the terminal and live controls only: never for a file."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
-from runbook_lib.gate.reasons import ReasonReceipt
-from runbook_lib.gate.vocabulary import ACTIONS, Layer
-from runbook_lib.incident.record import Record
+from runbook_lib.gate.reasons import Option, Reason, ReasonReceipt
+from runbook_lib.gate.vocabulary import ACTIONS, Layer, permitted_actions
+from runbook_lib.incident.assessment import Assessment
+from runbook_lib.incident.receipts import CHECKLIST
+from runbook_lib.incident.record import Diagnosis, Plan, Record
+from runbook_lib.openclaw.install import Install
 from runbook_lib.report import tables
-from runbook_lib.report.words import BASES, basis_of, count, lower_first, sentence, size
-from runbook_lib.text import at_most
+from runbook_lib.report.words import (
+    CHECKS,
+    GATEWAY,
+    LAYERS,
+    Verbatim,
+    basis_of,
+    count,
+    lower_first,
+    sentences,
+    size,
+    upper_first,
+)
+from runbook_lib.text import at_most, printable
 
-_DETAIL_LINES = 25
+DETAIL_LINES = 25
+_ROLE = re.compile(r"<[^<>]+>")
+_DOUBTS = {
+    "suspected": "The files point to {}, but do not prove it.",
+    "asserted": "The files show no fault in {}. This rests on your word alone.",
+}
+_RESULTS = {"passed": "Passed", "failed": "FAILED", "not_run": "Could not run"}
+
+WRONG, HAPPENS, LOST, NARROWER, CHANGE = "What is wrong", "What happens", "What you lose", "A smaller way", "The change"
 
 
 class Line(NamedTuple):
     text: str
-    private: str = ""
+    detail: str = ""  # shown exactly as it is
     is_diff: bool = False
+    options: Sequence[Option] = ()
 
 
 Briefing = dict[str, list[Line]]
 
 
-def line_for(note: ReasonReceipt) -> Line:
-    lines = getattr(note, "detail", "").splitlines()
-    return Line(sentence(note), "\n".join(at_most(_DETAIL_LINES, lines)))
+class Effects(Protocol):
+    """A plan, or what an action would propose."""
+
+    @property
+    def diff(self) -> str: ...
+    @property
+    def losses(self) -> Sequence[Reason]: ...
+    @property
+    def remarks(self) -> Sequence[Reason]: ...
+    @property
+    def survivors(self) -> Sequence[Reason]: ...
 
 
-def diagnosis_briefing(record: Record) -> Briefing:
+def roles_in(install: Install) -> dict[str, str]:
+    """What `Record.names` is to an incident."""
+    names = {agent.role: agent.id for agent in install.agents}
+    return names | {agent.workspace_role: str(agent.workspace) for agent in install.agents}
+
+
+def named(text: str, names: Mapping[str, str]) -> str:
+    return _ROLE.sub(lambda role: printable(names.get(role[0], role[0])), text)
+
+
+def lines(reasons: Iterable[ReasonReceipt], names: Mapping[str, str]) -> list[Line]:
+    """Reasons with the same words are said once."""
+    alike: dict[str, list[ReasonReceipt]] = {}
+    for reason in reasons:
+        alike.setdefault(reason.text, []).append(reason)
+    said = []
+    for group in alike.values():
+        private = [reason for reason in group if isinstance(reason, Reason)]
+        options = list(dict.fromkeys(option for reason in private for option in reason.options))
+        labels = {option.label for option in options}  # a detail lists them too
+        detail = "\n".join(dict.fromkeys(reason.detail for reason in private))
+        exact = [line for line in detail.splitlines() if line and line not in labels]
+        said.append(Line(named(sentences(group)[0], names), _cut(exact), options=options))
+    return said
+
+
+def decision(record: Record) -> Briefing:
+    """What an approver must have read, the weightiest first."""
+    diagnosis, plan = record.diagnosis, record.plan
+    if not (diagnosis and diagnosis.action and plan):
+        return cause(record)
+    happens = [Line(f"{ACTIONS[diagnosis.action].summary} (`{diagnosis.action}`)."), *_targets(plan)]
+    return _filled(cause(record) | {NARROWER: _narrower(diagnosis), HAPPENS: happens} | effects(plan, record.names))
+
+
+def effects(plan: Effects, names: Mapping[str, str]) -> Briefing:
+    briefing = {LOST: lines(plan.losses, names)}
+    if plan.diff:
+        briefing[CHANGE] = [Line("Lines marked `-` go, and lines marked `+` come.", plan.diff, is_diff=True)]
+    briefing["Also"] = lines([*plan.remarks, *(stays for stays in plan.survivors if stays.options)], names)
+    return _filled(briefing)
+
+
+def cause(record: Record) -> Briefing:
     if not (diagnosis := record.diagnosis):
         return {}
-    lines = []
-    if diagnosis.action in ACTIONS and diagnosis.layer:
-        failed = "No layer" if diagnosis.layer is Layer.NONE else f"The `{diagnosis.layer}` layer"
-        lines.append(Line(f"{failed} has failed: {BASES[basis_of(diagnosis)]}."))
-        asked = ", as the operator asked" if record.request.action else ""
-        summary = lower_first(ACTIONS[diagnosis.action].summary)
-        lines.append(Line(f"The action is `{diagnosis.action}`{asked}: {summary}."))
-        names = "\n".join(f"<agent {number}> is {name}" for number, name in enumerate(diagnosis.agent_ids, 1))
-        lines.append(Line("Agents and their workspaces are numbered, so that reports can be shared.", names))
+    faults = [finding for finding in diagnosis.findings if finding.severity == "fault"]
+    said = lines(faults, record.names)
+    if diagnosis.layer in LAYERS and (doubt := _DOUBTS.get(basis_of(diagnosis))):
+        said.append(Line(doubt.format(LAYERS[diagnosis.layer])))
     if not diagnosis.version_tested:
-        lines.append(Line(f"OpenClaw {diagnosis.version} is an untested version. It is judged by what it prints."))
-    for finding in diagnosis.findings:
-        line = line_for(finding)
-        beside = finding.action and finding.severity == "fault" and finding.action != diagnosis.action
-        lines.append(Line(line.text + (f" `{finding.action}` alone would mend this." if beside else ""), line.private))
-    return {"Diagnosis": lines} if lines else {}
+        said.append(Line(f"The runbook has not been tested with OpenClaw {diagnosis.version}."))
+    return _filled({WRONG: said})
 
 
-def plan_briefing(record: Record) -> Briefing:
-    briefing = diagnosis_briefing(record)
-    if not (plan := record.plan):
-        return briefing
-    for target in plan.targets:
-        amount = f" {count(target.files, 'file')}, {size(target.bytes)}" if target.files else ""
-        briefing.setdefault(tables.fate(target).capitalize(), []).append(Line(f"`{target.role}`{amount}", target.path))
-    if plan.diff:
-        about = "Lines marked `-` go, and lines marked `+` come. Secrets in a config are masked."
-        briefing["The change"] = [Line(about, plan.diff, is_diff=True)]
-    for heading, reasons in tables.plan_reasons(plan):
-        briefing[heading] = list(map(line_for, reasons))
+def details(record: Record) -> Briefing:
+    """The rest of what is known, for whoever asks."""
+    findings = record.diagnosis.findings if record.diagnosis else ()
+    briefing = {"Worth knowing": lines((f for f in findings if f.severity != "fault"), record.names)}
+    if (plan := record.plan) and not (plan.overreach or plan.blockers):
+        briefing["The steps"] = lines(plan.steps, record.names)
+        briefing["What stays"] = lines((stays for stays in plan.survivors if not stays.options), record.names)
+        briefing["The gateway"] = [Line(GATEWAY[plan.gateway])]
+        briefing["To verify"] = lines(plan.checks, record.names)
     if (backup := record.backup) and (saved := backup.snapshot):
-        briefing["Backup"] = [
+        briefing["The backup"] = [
             Line(f"{count(saved.files, 'file')}, {size(saved.bytes)}", saved.archive),
-            *map(Line, tables.checklist(record).text.splitlines()[1:]),
-            *map(line_for, backup.remarks),
+            *(Line(f"{'✓' if backup.checklist.get(item) else '✗'} {words}") for item, words in CHECKLIST.items()),
+            *lines(backup.remarks, record.names),
         ]
-    return briefing
+    briefing["The install"] = [Line(Verbatim(printable(record.state_folder)))]
+    return _filled(briefing)
 
 
-def trouble_briefing(notes: Iterable[ReasonReceipt]) -> Briefing:
-    lines = [line for line in map(line_for, notes) if line.private]
-    return {"Why the gate is closed": lines} if lines else {}
+def checks(record: Record) -> Briefing:
+    subjects: dict[tuple[str, str], list[str]] = {}
+    for check in record.verification.checks if record.verification else ():
+        subjects.setdefault((check.result, check.check), []).append(named(check.subject, record.names))
+    said = [
+        Line(f"{_RESULTS[result]}: {CHECKS[check]}" + ("" if result == "passed" else f" ({', '.join(names)})"))
+        for (result, check), names in subjects.items()
+    ]
+    return _filled({"Checks": said})
+
+
+def particulars(record: Record, found: Assessment) -> list[Line]:
+    """Why the incident stands where it does."""
+    return lines(found.notes, record.names)
+
+
+def options_in(said: Iterable[Line]) -> list[Option]:
+    return list(dict.fromkeys(option for line in said for option in line.options))
+
+
+def reversal(
+    *, put_back: Sequence[str], taken_away: Sequence[str], canary_removed: Sequence[str], left_alone: Sequence[str]
+) -> Briefing:
+    groups = {
+        "Put back": ("from a snapshot", put_back),
+        "Taken away": ("changed or new since, and first saved in a new snapshot", taken_away),
+        "Removed": ("the runbook's own test files", canary_removed),
+        "Left alone": ("written since", left_alone),
+    }
+    return {
+        heading: [Line(f"{count(len(paths), 'file or folder', 'files and folders')}: {words}.", _cut(paths))]
+        for heading, (words, paths) in groups.items()
+        if paths
+    }
+
+
+def _cut(exact: Sequence[str]) -> str:
+    return "\n".join(at_most(DETAIL_LINES, exact))
+
+
+def _filled(briefing: Briefing) -> Briefing:
+    return {heading: said for heading, said in briefing.items() if said}
+
+
+def _targets(plan: Plan) -> list[Line]:
+    said = []
+    for target in plan.targets:
+        amount = f" ({count(target.files, 'file')}, {size(target.bytes)})" if target.files > 1 else ""
+        said.append(Line(Verbatim(f"{upper_first(tables.fate(target))}: {printable(target.path)}{amount}")))
+    return said
+
+
+def _narrower(diagnosis: Diagnosis) -> list[Line]:
+    """Each action before the planned one that mends a fault that was found, or that the same layer permits."""
+    remedies = {f.action: f.layer for f in diagnosis.findings if f.severity == "fault"}
+    order, planned = list(ACTIONS), diagnosis.action or ""
+    if not ACTIONS[planned].is_reset:
+        return []
+    layer = diagnosis.layer or Layer.NONE
+    remedies.setdefault(next(iter(permitted_actions(layer)), None), layer)
+    said = []
+    for action in order[: order.index(planned)]:
+        if action in remedies:
+            summary = lower_first(ACTIONS[action].summary)
+            request = {"symptom": "", "layer": remedies[action].value, "action": action, "keep": ""}
+            option = Option(label=f"Instead, {summary}", request=request)
+            said.append(Line(f"`{action}` changes far less, and may be enough.", options=[option]))
+    return said

@@ -18,7 +18,6 @@ from runbook_lib.report.words import (
     basis_of,
     box,
     failed_checks,
-    in_a_drill,
     inline,
     sentences,
     standing,
@@ -42,8 +41,7 @@ def verdict_card(evidence: Evidence) -> View:
     return _card(STATES[verdict.state], verdict, verdict.rule, particulars, verdict.next, _facts(evidence))
 
 
-def state_card(receipts: Receipts, now: datetime, step: str = "") -> View:
-    """`step` words the next step for where the reader is."""
+def state_card(receipts: Receipts, now: datetime) -> View:
     found = assess(receipts, now)
     headline, facts = standing(receipts, found), _facts(found.evidence)
     if diagnosis := receipts.diagnosis:
@@ -53,8 +51,7 @@ def state_card(receipts: Receipts, now: datetime, step: str = "") -> View:
     # The gate counts an action from its start. The reader counts it once it has ended, and for as long as it stands.
     unfinished = receipts.execution and (receipts.undone or not receipts.execution.finished_at)
     reached = Rule.NOT_EXECUTED if unfinished else found.verdict.rule
-    step = step or (in_a_drill(found.next) if receipts.drill else found.next)
-    return _card(headline, found.verdict, reached, particulars, step, facts)
+    return _card(headline, found.verdict, reached, particulars, found.next, facts)
 
 
 def _facts(evidence: Evidence) -> list[str]:

@@ -82,7 +82,6 @@ _BY_REASON = {
     assessment.UNDO_UNFINISHED.code: Mark("The undo has not finished", "bad"),
 }
 
-_OUTSIDE = "This is a drill: commands at your own terminal would see your real install, not this one."
 _UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s"))
 
 
@@ -105,11 +104,6 @@ def basis_of(diagnosis: DiagnosisReceipt) -> str:
     """A key of BASES. A layer whose faults are all suspicions has not been seen to fail."""
     certain = [f.certain for f in diagnosis.findings if f.layer is diagnosis.layer and f.severity == "fault"]
     return "suspected" if certain and not any(certain) and diagnosis.layer is not Layer.NONE else diagnosis.basis
-
-
-def in_a_drill(step: str) -> str:
-    """A next step for someone whose terminal is outside the sandbox, less the command that stands for a stage."""
-    return f"{step.partition(' At a terminal: ')[0]} {_OUTSIDE}"
 
 
 def sentence(reason: ReasonReceipt) -> str:

@@ -1,18 +1,43 @@
 """Runs the stage notebooks in order, with papermill, until the gate closes."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from runbook_lib.errors import GateClosed
+from runbook_lib.gate.rules import Rule
 from runbook_lib.gate.vocabulary import STAGES, State
+from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import Store
+from runbook_lib.report.briefing import Line, lines, roles_in
+from runbook_lib.report.words import lower_first, standing
 from runbook_lib.runner.kernel import await_kernel, shared_kernel
 
 DIAGNOSE, PLAN, BACKUP, APPROVE, EXECUTE, VERIFY, POSTMORTEM = STAGES
 
 # The stage that supplies what each rule of the gate is waiting for.
-_STAGE_FOR_RULE = {3: PLAN, 4: PLAN, 5: PLAN, 6: BACKUP, 7: BACKUP, 8: APPROVE, 9: EXECUTE, 10: VERIFY}
+_STAGE_FOR_RULE = {
+    Rule.UNPLANNED: PLAN,
+    Rule.OUT_OF_SCOPE: PLAN,
+    Rule.BLOCKED: PLAN,
+    Rule.NO_BACKUP: BACKUP,
+    Rule.WORKSPACE_EXPOSED: BACKUP,
+    Rule.UNAPPROVED: APPROVE,
+    Rule.NOT_EXECUTED: EXECUTE,
+    Rule.UNVERIFIED: VERIFY,
+}
+
+
+def choices_needed(request: Request, environ: Mapping[str, str]) -> list[Line]:
+    """What a repair would stop at to ask, found from files alone. So looking at what is on offer opens no incident."""
+    if not (request.symptom or request.layer or request.source or request.session):
+        return []  # the files lead the way, and planning twice would cost every such repair time
+    from runbook_lib.stages.plan import preview
+
+    install, _, _, proposal = preview(request, environ)
+    if not proposal or not any(blocker.options for blocker in proposal.blockers):
+        return []
+    return lines(proposal.blockers, roles_in(install))
 
 
 def next_stage(store: Store) -> str | None:
@@ -38,9 +63,9 @@ def stage_runner(store: Store, say: Callable[[str], None]) -> Iterator[Callable[
             began = time.monotonic()
             with suppress(GateClosed):  # the stage found that it may not go on, and the record says why
                 run_notebook(kernel, stage, store)
-            # While the next stage is still to come, a state such as `backup_unverified` would read as a failure.
             on_course = (next_stage(store) or "") > stage or stage == POSTMORTEM
-            say(f"{stage:<14} {time.monotonic() - began:5.1f} s  {'done' if on_course else store.assess().state}")
+            result = "done" if on_course else lower_first(standing(store.read(), store.assess()).word)
+            say(f"{stage:<14} {time.monotonic() - began:5.1f} s  {result}")
 
         yield run
 

@@ -6,7 +6,9 @@ import os
 import shutil
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -17,7 +19,8 @@ from runbook_lib.actions.reset import REFUSED
 from runbook_lib.actions.resetting import OPEN_FOR_WRITING
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import write_atomically
-from runbook_lib.gate.reasons import Reason, ReasonReceipt, reason
+from runbook_lib.gate.choice import Choice
+from runbook_lib.gate.reasons import Finding, Reason, ReasonReceipt, reason
 from runbook_lib.gate.rules import Rule
 from runbook_lib.gate.vocabulary import ACTIONS, Layer, permitted_actions
 from runbook_lib.incident.case import Case
@@ -26,8 +29,8 @@ from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import now, readable_records
 from runbook_lib.incident.versions import Versions
 from runbook_lib.openclaw.archives import known_to_skip, preview_roots
-from runbook_lib.openclaw.host import open_for_writing
-from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.host import Host, find_program, open_for_writing, packaged_version
+from runbook_lib.openclaw.install import Install, require_install
 from runbook_lib.openclaw.memory import is_canary
 from runbook_lib.openclaw.trust import provenance_of
 from runbook_lib.paths import contains, owners, within
@@ -144,18 +147,26 @@ def fresh_plan(case: Case, record: Record, install: Install) -> Plan:
     return plan.but(official_preview=record.planned.official_preview)
 
 
-def preview(request: Request, install: Install) -> Proposal | None:
-    """What a repair would propose, with no incident. None if the request leads to no repair.
+class Preview(NamedTuple):
+    install: Install
+    findings: list[Finding]
+    choice: Choice
+    proposal: Proposal | None  # None if the request leads to no repair
 
-    OpenClaw is not started on the install, since no snapshot has been taken. So a reset has no preview.
+
+def preview(request: Request, environ: Mapping[str, str]) -> Preview:
+    """What a repair would propose, with no incident.
+
+    OpenClaw is not started on the install, since no snapshot has been taken. So a reset has no proposal.
     """
+    program = find_program(request.openclaw, environ)
+    install = require_install(environ, request.profile, packaged_version(program)).on(Host(dict(environ), program))
     findings = findings_for(request, install, accepted=None)
-    layer, action, *_ = choice_for(request, findings)
+    layer, action, *_ = choice = choice_for(request, findings)
     if not layer or action not in permitted_actions(layer) or ACTIONS[action].is_reset:
-        return None
-    return actions.propose(
-        Situation("preview", now(), request, layer, action, findings, install, Versions(install, request))
-    )
+        return Preview(install, findings, choice, None)
+    situation = Situation("preview", now(), request, layer, action, findings, install, Versions(install, request))
+    return Preview(install, findings, choice, actions.propose(situation))
 
 
 def digest(record: Record, install: Install, plan: Plan) -> str:

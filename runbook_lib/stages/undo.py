@@ -40,6 +40,16 @@ class Reversal(NamedTuple):
     scope: Sequence[str] = ()
     unmigration: side_effects.Unmigration | None = None  # its paths are among those above
 
+    @property
+    def paths(self) -> dict[str, Sequence[str]]:
+        """By what becomes of them."""
+        return {
+            "put_back": self.put_back,
+            "taken_away": self.take_away,
+            "canary_removed": self.canary,
+            "left_alone": self.leave,
+        }
+
 
 def preview(case: Case, direction: Direction) -> Reversal:
     record = case.read()

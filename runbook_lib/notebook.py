@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import getpass
 import json
 import os
 import signal
@@ -15,33 +16,39 @@ from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
 from IPython.core.getipython import get_ipython
+from IPython.display import display
 
 from runbook_lib.errors import RunbookError, UsageError, explain
-from runbook_lib.gate.vocabulary import STAGES, SYMPTOMS
+from runbook_lib.gate.vocabulary import READY, STAGES
+from runbook_lib.incident import approval
+from runbook_lib.incident.assessment import is_unfinished
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.receipts import Step
-from runbook_lib.incident.request import Request, one_of, parse_request
-from runbook_lib.incident.store import now
-from runbook_lib.report.briefing import plan_briefing, trouble_briefing
+from runbook_lib.incident.request import Request, parse_request
+from runbook_lib.incident.store import Store, now
 from runbook_lib.report.card import state_card
-from runbook_lib.report.widgets import Briefer, SymptomPicker
-from runbook_lib.report.words import View, in_a_drill
+from runbook_lib.report.controls import ApprovalControls, PrivateDetails, Standing
+from runbook_lib.report.document import Table
+from runbook_lib.report.postmortem import write_postmortem
+from runbook_lib.report.wording import for_lab
+from runbook_lib.report.words import View, box, inline, paragraph
 
-__all__ = ["begin", "finish", "open_incident", "private_details", "symptom_picker"]
+__all__ = ["begin", "decide", "finish", "open_incident", "private_details"]
+
+# Set by `runbook lab`: the folder whose notebooks all work on one incident.
+LAB_FOLDER_VARIABLE = "RUNBOOK_LAB_FOLDER"
+_CURRENT = ".incident"
+_INJECTED = "# Parameters\n"
+_CARRIED = ("incident", "case")  # the variables that take a notebook from one cell to the next
+_MISTYPED = UsageError("bad_cell", "This cell cannot be run as it is written.", 'Put each value in quotes: "main".')
 
 
-def symptom_picker(symptom: object) -> SymptomPicker:
-    """In JupyterLab the pick is remembered, so that Run All does not lose it."""
+def open_incident(incident: object, parameters: Mapping[str, Any]) -> Case:
+    """Open the incident that the notebook's parameters ask for, or take up the one that they name."""
     keep_errors_short()
     refuse_unknown_parameters(["incident", *Request.model_fields])
-    chosen = str(symptom or recall("symptom"))
-    return SymptomPicker(chosen and one_of("symptom", chosen, SYMPTOMS), lambda pick: remember("symptom", pick))
-
-
-def open_incident(parameters: Mapping[str, Any], *, symptom: str) -> Case:
-    """Open the incident that the notebook's parameters ask for, or take up the one that they name."""
     given = {name: parameters.get(name) for name in Request.model_fields}
-    if incident := parameters.get("incident"):
+    if incident:
         if extra := [name for name, value in given.items() if value]:
             raise UsageError(
                 "incident_is_open",
@@ -51,8 +58,13 @@ def open_incident(parameters: Mapping[str, Any], *, symptom: str) -> Case:
         return _started(Case(str(incident)), STAGES[0])
     # papermill saves its parameters in the notebook, so each can come from the environment instead.
     inherited = {name: value or os.environ.get(f"RUNBOOK_{name.upper()}") for name, value in given.items()}
-    case = Case.open(parse_request(**inherited | ({"symptom": symptom} if symptom else {})))
-    remember("incident", case.id)
+    request, earlier = parse_request(**inherited), current_incident()
+    if earlier:
+        _require_nothing_at_stake(Store(earlier))
+    case = Case.open(request)
+    if earlier:
+        _replace(Store(earlier))
+    make_current(case.id)
     return _started(case, STAGES[0])
 
 
@@ -60,52 +72,93 @@ def begin(stage: str, incident: object, *, parameters: Iterable[str] = ()) -> Ca
     """Take up an incident in a later stage. `parameters` names those that the notebook has beside `incident`."""
     keep_errors_short()
     refuse_unknown_parameters(["incident", *parameters])
-    if not (chosen := str(incident or recall("incident"))):
+    if not (chosen := str(incident or current_incident())):
         raise UsageError("no_incident_given", "`incident` is blank.", "Set it to the id that 01_diagnose printed.")
     return _started(Case(chosen), stage)
 
 
-def finish(case: Case) -> View:
-    """Write the stage's receipt, and show the state card."""
+def finish(case: Case) -> View | Standing:
+    """Write the stage's receipt, and show where the incident stands."""
     _end_stage(case)
-    return state_card(case.read_receipts(), now())
+    return Standing(case) if _someone_is_there() else state_card(case.read_receipts(), now())
 
 
-def private_details(case: Case) -> Briefer:
-    return Briefer(lambda: trouble_briefing(case.assess().notes) | plan_briefing(case.read()), always=False)
+def decide(case: Case, minutes: object) -> View | ApprovalControls:
+    """Ends the stage as `finish` does. A person gets the plan and the buttons; a script gets the card."""
+    approval.lifetime(minutes)
+    _end_stage(case)
+    return ApprovalControls(case, minutes) if _someone_is_there() else state_card(case.read_receipts(), now())
+
+
+def private_details(case: Case) -> View | PrivateDetails:
+    if _someone_is_there():
+        return PrivateDetails(case)
+    return paragraph("Real names and paths are shown only live, and never saved in a notebook.")
+
+
+def current_incident() -> str:
+    """The one that the notebooks of this JupyterLab are working on, if any."""
+    folder = os.environ.get(LAB_FOLDER_VARIABLE)
+    return Path(folder, _CURRENT).read_text() if folder and Path(folder, _CURRENT).exists() else ""
+
+
+def make_current(incident: str, folder: Path | None = None) -> None:
+    if place := folder or os.environ.get(LAB_FOLDER_VARIABLE):
+        Path(place, _CURRENT).write_text(incident)
+
+
+def _require_nothing_at_stake(earlier: Store) -> None:
+    record, found = earlier.read(), earlier.assess()
+    if is_unfinished(record, found) and (record.execution or found.state in READY):
+        raise UsageError(
+            "incident_is_open",
+            f"These notebooks are working on incident {earlier.id}, which is approved and not finished.",
+            "Go on with its next stage. Or finish or close it on the start page (00_start), then run this again.",
+        )
+
+
+def _replace(earlier: Store) -> None:
+    words = f"This is a new incident. The other notebooks now follow it, in place of `{earlier.id}`"
+    if is_unfinished(earlier.read(), earlier.assess()):
+        approval.close(earlier, by=getpass.getuser())
+        write_postmortem(earlier)
+        words += ", which had changed nothing and is now closed"
+    display(View(box(inline(f"{words}."), "wait"), f"{words}."))
+
+
+def _someone_is_there() -> bool:
+    """papermill allows no input. It would also save a widget's values, which are private."""
+    kernel = getattr(get_ipython(), "kernel", None)
+    return bool(kernel and kernel.get_parent()["content"].get("allow_stdin"))
 
 
 def _started(case: Case, stage: str) -> Case:
     case.stage = Step(name=stage, started_at=now())
     with case.lock:
         case.write(timeline=(*case.read().timeline, case.stage))
-    keep_errors_short(lambda error: _end_stage(case, error.code), drill=case.read().drill)
+    drill = case.read().drill
+    keep_errors_short(lambda error: _end_stage(case, error.code), drill=drill)
+    if (shell := get_ipython()) and shell.display_formatter:
+        for kind in (View, Table):
+            shell.display_formatter.mimebundle_formatter.for_type(kind, lambda view: _shown(view, drill=drill))
     return case
 
 
 def _end_stage(case: Case, error: str | None = None) -> None:
-    """Only its own entry: another notebook may have begun since."""
+    """Only its own entry, and only once: another notebook may have begun since."""
     end = {"finished_at": now(), "error": error}
     with case.lock:
         timeline = (step.model_copy(update=end) if step == case.stage else step for step in case.read().timeline)
         case.write(timeline=tuple(timeline))
-    case.publish()
+    write_postmortem(case)
 
 
-LAB_FOLDER_VARIABLE = "RUNBOOK_LAB_FOLDER"
+def _shown(view: View | Table, *, drill: bool) -> dict[str, str]:
+    return {"text/html": _worded(view._repr_html_(), drill=drill), "text/plain": _worded(view.text, drill=drill)}
 
 
-def remember(name: str, value: str) -> None:
-    if folder := os.environ.get(LAB_FOLDER_VARIABLE):
-        Path(folder, f".{name}").write_text(value)
-
-
-def recall(name: str) -> str:
-    path = Path(os.environ.get(LAB_FOLDER_VARIABLE, os.devnull), f".{name}")
-    return path.read_text() if path.is_file() else ""
-
-
-_INJECTED = "# Parameters\n"
+def _worded(text: str, *, drill: bool) -> str:
+    return for_lab(text, drill=drill) if drill or LAB_FOLDER_VARIABLE in os.environ else text
 
 
 def refuse_unknown_parameters(known: Iterable[str]) -> None:
@@ -121,16 +174,30 @@ def keep_errors_short(on_error: Callable[[RunbookError], None] | None = None, *,
     """From now on, any failure is shown as one line of fixed words. A traceback would hold paths and values."""
 
     def show(shell: Any, _kind: type, failure: BaseException, _trace: object, **_: object) -> None:
-        sys.last_value = error = explain(failure)
-        with contextlib.suppress(RunbookError, OSError):
-            if on_error:
-                on_error(error)
-        line = in_a_drill(str(error)) if drill else str(error)
+        earlier = getattr(sys, "last_value", None)
+        if isinstance(failure, NameError) and failure.name in _CARRIED and isinstance(earlier, RunbookError):
+            error, lead = earlier, "Not run, as an earlier cell stopped. "
+        else:
+            error, lead = _MISTYPED if _is_mistyped(failure) else explain(failure), ""
+            sys.last_value = error
+            with contextlib.suppress(RunbookError, OSError):
+                if on_error:
+                    on_error(error)
+        # JupyterLab may still run the later cells. They must not answer from what an earlier run left.
+        for name in _CARRIED:
+            shell.user_ns.pop(name, None)
+        line = lead + _worded(str(error), drill=drill)
         shell._showtraceback(type(error), line, [line])
 
     if shell := get_ipython():
         shell.set_custom_exc((Exception, KeyboardInterrupt), show)
         warnings.formatwarning = lambda _message, category, *_, **__: f"{category.__name__}\n"
+
+
+def _is_mistyped(failure: BaseException) -> bool:
+    """Whether the fault is in a cell's own text, such as a parameter without its quotes."""
+    modules = {frame.f_globals["__name__"] for frame, _ in traceback.walk_tb(failure.__traceback__)}
+    return isinstance(failure, NameError | SyntaxError) and not any(name.startswith(__package__) for name in modules)
 
 
 def last_error() -> str:

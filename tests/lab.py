@@ -11,6 +11,8 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
+from runbook_lib.report.wording import FRONT
+
 PATIENCE = 300
 _IDLE = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
 _FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -51,6 +53,12 @@ class Lab:
         self.command("notebook:run-all-cells")
         self.page.wait_for_function(_IDLE)
 
+    def start(self):
+        """As a user does, on the page that the command opens."""
+        self.open(FRONT)
+        self.page.get_by_role("menuitem", name="Run", exact=True).click()
+        self.page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
+
     def button(self, name):
         return self.notebook.get_by_role("button", name=name, exact=True)
 
@@ -61,7 +69,7 @@ class Lab:
 
 
 @contextmanager
-def jupyterlab(chromium, arguments, env, cwd, *, height=2600):
+def jupyterlab(chromium, arguments, env, cwd, *, width=1300, height=2600):
     """Run `runbook ARGUMENTS`, a command that serves JupyterLab, and yield a browser on it.
 
     The window is tall, because Lab draws only the cells that are in view.
@@ -85,7 +93,7 @@ def jupyterlab(chromium, arguments, env, cwd, *, height=2600):
             wait_until(answers, "JupyterLab")
             with sync_playwright() as playwright:
                 browser = playwright.chromium.launch(executable_path=os.fspath(chromium), args=_FLAGS)
-                page = browser.new_page(viewport={"width": 1300, "height": height})
+                page = browser.new_page(viewport={"width": width, "height": height})
                 page.set_default_timeout(PATIENCE * 1000)
                 yield Lab(page, url, token)
                 browser.close()

@@ -22,7 +22,7 @@ LAYERS = (
     ("actions", "report"),
     ("stages", "notebook"),
     ("runner",),
-    ("training",),
+    ("front", "training"),
     ("cli",),
     ("__main__",),
 )

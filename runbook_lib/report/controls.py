@@ -1,83 +1,151 @@
-"""The approval controls. A click only writes the record that `runbook approve` writes; it never acts."""
+"""Live views of one incident, for the stage notebooks and the start page."""
 
-from collections.abc import Callable
+import getpass
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import ipywidgets as widgets
 
-from runbook_lib.errors import explain
-from runbook_lib.gate.vocabulary import READY
+from runbook_lib.gate.vocabulary import ACTIONS, READY, STAGES, State
 from runbook_lib.incident import approval
-from runbook_lib.incident.store import Store
-from runbook_lib.report.briefing import plan_briefing
-from runbook_lib.report.widgets import Briefer, Panel
-from runbook_lib.report.words import Verbatim, box, in_a_drill, inline
+from runbook_lib.incident.assessment import Assessment, assess
+from runbook_lib.incident.record import Record
+from runbook_lib.incident.store import Store, now
+from runbook_lib.report import briefing
+from runbook_lib.report.briefing import Line
+from runbook_lib.report.postmortem import write_postmortem
+from runbook_lib.report.widgets import LivePanel, fold, link, row
+from runbook_lib.report.wording import DETAILS, FRONT
+from runbook_lib.report.words import Verbatim, box, count, inline, size, standing
 from runbook_lib.text import moment
 
+_STAGE = re.compile("|".join(STAGES))
 
-class ApprovalControls(Panel):
-    placeholder = (
-        "The approval controls work in JupyterLab. At a terminal: runbook approve ID --by NAME --confirm ACTION"
-    )
+
+class Seen(NamedTuple):
+    record: Record
+    found: Assessment  # it also changes with time alone, when an approval expires
+
+
+def look_at(store: Store) -> Seen:
+    record = store.read()
+    return Seen(record, assess(record, now()))
+
+
+def standing_html(panel: LivePanel, seen: Seen, step: str) -> str:
+    """Where the incident stands and why, with real names. `step` is markup."""
+    record, found = seen
+    headline = standing(record, found)
+    said = [line for line in briefing.particulars(record, found) if line.text != f"{headline.word}."]
+    if found.state in READY and (given := record.approval):
+        said.append(Line(Verbatim(f"Approved by {given.by}, until {moment(given.expires_at)}.")))
+    parts = [
+        f'<b style="font-size:1.25em">{headline.word}</b> <code style="opacity:0.7">{found.state}</code>',
+        panel.lines_html([Line(found.verdict.meaning), *said]),
+        f"<div><b>Next:</b> {step}</div>" if step else "",
+    ]
+    return box("".join(parts), headline.tone)
+
+
+def details_html(panel: LivePanel, sections: briefing.Briefing) -> widgets.HTML:
+    return widgets.HTML(fold(DETAILS, panel.briefing_html(sections)))
+
+
+class Decision:
+    """The plan beside the buttons that decide on it. A click writes what `runbook approve` or `reject` writes."""
 
     def __init__(self, store: Store, minutes: object = approval.DEFAULT_MINUTES) -> None:
         approval.lifetime(minutes)  # refused now, not at the click
         self._store, self._minutes = store, minutes
-        # What is on the screen, and so the only plan that a click may approve.
-        self._shown = store.read()
-        action = (self._shown.diagnosis and self._shown.diagnosis.action) or "the action"
-        self._briefer = Briefer(lambda: plan_briefing(self._shown), always=True)
-        self.name = widgets.Text(description="Name", placeholder="Your name")
-        self.confirm = widgets.Text(description="Action", placeholder=f"Type {action}")
-        self.approve = self._button("Approve", "danger", self._approve)
-        self.reject = self._button("Reject", "", self._reject)
-        self.revoke = self._button("Revoke", "", self._reject)
-        self.status = widgets.HTML()
-        buttons = widgets.HBox([self.approve, self.reject, self.revoke])
-        super().__init__([self._briefer, widgets.HBox([self.name, self.confirm]), buttons, self.status])
-        self._refresh()
+        self._digest: str | None = None
+        self.name = widgets.Text(getpass.getuser(), placeholder="Your name", layout={"width": "auto"})
+        self.confirm = widgets.Text(layout={"width": "auto"})
 
-    def _button(self, label: str, style: str, work: Callable[[], None]) -> widgets.Button:
-        def clicked(button: widgets.Button) -> None:
-            if button.disabled:
-                return  # the second half of a double click
-            try:
-                work()
-                self._refresh()
-            except Exception as failure:  # Jupyter would swallow it
-                self._refresh(str(explain(failure)))
+    def draw(
+        self,
+        panel: LivePanel,
+        seen: Seen,
+        *,
+        then: Callable[[], None] | None = None,
+        alternatives: Sequence[widgets.Widget] = (),
+    ) -> widgets.Widget:
+        """With `then`, an approval is acted on at once."""
+        record, found = seen
+        assert record.plan and record.backup and record.backup.snapshot and found.evidence.action
+        action, digest, saved = found.evidence.action, record.plan.digest, record.backup.snapshot
+        if self._digest not in (None, digest):
+            panel.tell("The plan has changed since it was first shown here. Read it again.")
+        self._digest, self.confirm.value, self.confirm.placeholder = digest, "", f"Type {action}"
+        is_reset = ACTIONS[action].is_reset
 
-        button = widgets.Button(description=label, button_style=style)
-        button.on_click(clicked)
-        return button
+        def approve() -> None:
+            typed = self.confirm.value if is_reset else action
+            approval.approve(self._store, by=self.name.value, confirm=typed, seen=digest, minutes=self._minutes)
+            write_postmortem(self._store)
+            if then:
+                then()
 
-    def _approve(self) -> None:
-        seen = self._shown.plan.digest if self._shown.plan else "no plan"
-        approval.approve(self._store, by=self.name.value, confirm=self.confirm.value, seen=seen, minutes=self._minutes)
+        label = f"Approve and {'reset' if is_reset else 'repair'}" if then else "Approve"
+        backed_up = f"Nothing has been changed yet. A backup of {count(saved.files, 'file')} ({size(saved.bytes)})"
+        side = [
+            widgets.HTML(f'<b style="font-size:1.25em">Your decision</b><div>{backed_up} is made and checked.</div>'),
+            widgets.HTML("".join(box(panel.lines_html([line]), "warn") for line in briefing.particulars(*seen))),
+            widgets.HTML("Your name, for the report"),
+            self.name,
+        ]
+        if is_reset:
+            side += [widgets.HTML(inline(f"This is a reset. To approve it, type `{action}`")), self.confirm]
+        side += [panel.button(label, approve, "danger" if is_reset else "primary"), panel.button("Reject", self.reject)]
+        plan = widgets.HTML(panel.briefing_html(briefing.decision(record)), layout={"flex": "4 1 24em"})
+        return row([plan, widgets.VBox([*side, *alternatives], layout={"flex": "1 1 15em"})])
 
-    def _reject(self) -> None:
+    def reject(self) -> None:
         approval.reject(self._store, by=self.name.value)
+        write_postmortem(self._store)
 
-    def _refresh(self, problem: str = "") -> None:
-        before, self._shown = self._shown.plan, self._store.read()
-        record, found = self._shown, self._store.assess()
-        if before and record.plan and before.digest != record.plan.digest:
-            self.confirm.value = ""  # a new plan has to be confirmed anew
-        self._briefer.refresh()
-        obstacle, approved = approval.obstacle_to_approval(self._store), found.state in READY
-        self.approve.disabled = bool(obstacle)
-        self.approve.tooltip = obstacle or ""
-        self.revoke.disabled = not approved
-        self.reject.disabled = approved or not record.plan or bool(record.execution)
-        if problem:
-            words, tone = f"Not recorded. {problem}", "bad"
-        elif approved and (given := record.approval):
-            until = moment(given.expires_at)
-            words = Verbatim(f"Approved by {given.by}, until {until}. Nothing has run yet: open 05_execute.")
-            tone = "good"
-        elif obstacle:
-            step = in_a_drill(found.next) if record.drill else found.next
-            words, tone = f"Approve is disabled. {obstacle} Next: {step}", "bad"
-        else:
-            asked = f"To approve, give your name and type `{found.evidence.action}`."
-            words, tone = " ".join([*(note.text for note in found.notes), asked]), "warn"
-        self.status.value = box(inline(words), tone)
+
+class IncidentPanel(LivePanel):
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        super().__init__(drill=store.read().drill)
+
+    def look(self) -> Seen:
+        return look_at(self.store)
+
+    def standing(self, seen: Seen) -> widgets.HTML:
+        step = _STAGE.sub(lambda stage: link(stage[0], f"{stage[0]}.ipynb", run=True), self.words(seen.found.next))
+        start_page = link("start page", FRONT, run=True)
+        where = f"This is incident <code>{seen.record.incident}</code>. Its buttons are on the {start_page}."
+        return widgets.HTML(standing_html(self, seen, step) + where)
+
+
+class ApprovalControls(IncidentPanel):
+    """They never act: that is the next stage's work."""
+
+    def __init__(self, store: Store, minutes: object = approval.DEFAULT_MINUTES) -> None:
+        self.decision = Decision(store, minutes)
+        super().__init__(store)
+
+    def draw(self, seen: Seen) -> Iterator[widgets.Widget]:
+        if seen.found.state is State.APPROVAL_REQUIRED:
+            yield self.decision.draw(self, seen)
+            yield details_html(self, briefing.details(seen.record))
+            return
+        yield self.standing(seen)
+        if seen.found.state in READY:
+            yield row([self.button("Revoke", self.decision.reject)])
+        yield details_html(self, briefing.decision(seen.record) | briefing.details(seen.record))
+
+
+class PrivateDetails(IncidentPanel):
+    def draw(self, seen: Seen) -> Iterator[widgets.Widget]:
+        sections = briefing.decision(seen.record) | briefing.checks(seen.record) | briefing.details(seen.record)
+        yield widgets.HTML(fold("Show real names and paths", self.briefing_html(sections)))
+
+
+class Standing(IncidentPanel):
+    """The end of a stage in JupyterLab."""
+
+    def draw(self, seen: Seen) -> Iterator[widgets.Widget]:
+        yield self.standing(seen)

@@ -8,13 +8,15 @@ import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import nbformat
 
 from runbook_lib.gate.vocabulary import STAGES
 from runbook_lib.incident.store import now
-from runbook_lib.notebook import LAB_FOLDER_VARIABLE
+from runbook_lib.notebook import LAB_FOLDER_VARIABLE, make_current
 from runbook_lib.places import notebook_folder, private_folder, socket_folder
+from runbook_lib.report.wording import FRONT
 from runbook_lib.waiting import on_signal
 
 _QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}
@@ -26,6 +28,7 @@ _OPTIONS = (
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
+    "--ContentsManager.pre_save_hook=runbook_lib.runner.lab.before_saving",
 )
 
 
@@ -51,6 +54,7 @@ def open_lab(
         f"--ServerApp.root_dir={folder}",
         f"--LabApp.app_settings_dir={settings}",
         f"--LabApp.default_url=/lab/tree/{first}",
+        f"--ServerApp.terminals_enabled={kernel_env is None}",  # a terminal would be outside the kernels' sandbox
         *arguments,
     ]
     environ = {**os.environ, "JUPYTER_PATH": str(settings), "JUPYTERLAB_WORKSPACES_DIR": str(settings / "workspaces")}
@@ -70,9 +74,12 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def lay_out_stages(incident: str | None, *, name: str = "") -> Path:
-    """With an incident, its id is filled in. With no `name` either, the copies are new: no old parameter lingers."""
+    """The start page and the stages. With neither argument the copies are new, so that no old parameter lingers."""
     folder = private_folder("lab", incident or name or f"new-{now():%Y%m%d-%H%M%S}")
-    copy_notebooks([notebook_folder() / f"{stage}.ipynb" for stage in STAGES], folder, incident=incident)
+    names = [FRONT, *(f"{stage}.ipynb" for stage in STAGES)]
+    copy_notebooks([notebook_folder() / name for name in names], folder, incident=incident)
+    if incident:
+        make_current(incident, folder)
     return folder
 
 
@@ -105,9 +112,21 @@ def _made_from(copy: Path) -> object:
 
 
 def drop_widgets(path: Path) -> None:
-    """A saved widget whose kernel is gone shows as an error. Without it, Lab shows the text stored beside it."""
     if WIDGET.encode() in path.read_bytes():
         notebook = nbformat.read(path, as_version=4)
-        for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
-            output.get("data", {}).pop(WIDGET, None)
+        _without_widgets(notebook)
         nbformat.write(notebook, path)
+
+
+def before_saving(model: dict[str, Any], **_: object) -> None:
+    """JupyterLab calls this. One of its settings would save what was typed into every widget."""
+    if model["type"] == "notebook":
+        _without_widgets(model["content"])
+
+
+def _without_widgets(notebook: dict[str, Any]) -> None:
+    """A saved widget whose kernel is gone shows as an error. Without it, Lab shows the text stored beside it."""
+    notebook["metadata"].pop("widgets", None)
+    for cell in notebook["cells"]:
+        for output in cell.get("outputs", ()):
+            output.get("data", {}).pop(WIDGET, None)

@@ -1,0 +1,282 @@
+"""The start page: a whole incident in one tab. It runs the stage notebooks as `runbook run` does, and adds no step."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import ipywidgets as widgets
+
+from runbook_lib import notebook
+from runbook_lib.front.form import Form
+from runbook_lib.front.overview import Overview, survey
+from runbook_lib.gate.reasons import Option
+from runbook_lib.gate.vocabulary import STAGES, State
+from runbook_lib.incident import approval
+from runbook_lib.incident.assessment import is_unfinished
+from runbook_lib.incident.case import Case
+from runbook_lib.incident.request import Request
+from runbook_lib.report import briefing, wording
+from runbook_lib.report.briefing import Briefing, Line
+from runbook_lib.report.controls import Decision, Seen, details_html, look_at, standing_html
+from runbook_lib.report.form import AccountForm
+from runbook_lib.report.postmortem import write_postmortem
+from runbook_lib.report.review import Review
+from runbook_lib.report.widgets import LivePanel, link, row
+from runbook_lib.report.words import COLOURS, box, standing
+from runbook_lib.runner import APPROVE, choices_needed, next_stage, run_stages
+from runbook_lib.stages import undo
+from runbook_lib.text import moment, printable
+
+_STAGES = dict(zip(STAGES, ("Diagnose", "Plan", "Back up", "Approve", "Act", "Verify", "Report"), strict=True))
+_PAGE, _REVIEW = "postmortem.html", "review.html"
+_LISTED = 5
+
+
+class Start(NamedTuple):
+    """What is on the screen before there is an incident."""
+
+    overview: Overview
+    form: Form
+    request: Request | None = None  # one that cannot go ahead without a choice
+    choices: Sequence[Line] = ()
+
+
+class Working(NamedTuple):
+    seen: Seen
+    words: str
+
+
+class Reversing(NamedTuple):
+    seen: Seen
+    direction: undo.Direction
+    preview: Briefing
+
+
+class StartPage(LivePanel):
+    def __init__(self) -> None:
+        self._start: Start | None = None
+        self._case: Case | None = None
+        self._work = ""  # what is being done at the moment
+        self._reversing: Reversing | None = None
+        self._asked = Request()  # an incident that has ended no longer holds its phrases
+        if incident := notebook.current_incident():
+            self._take_up(incident)
+        super().__init__(drill=bool(os.environ.get("RUNBOOK_DRILL")))
+
+    def look(self) -> Start | Working | Reversing | Seen:
+        if not self._case:
+            self._start = self._start or _new_start(Request())
+            return self._start
+        seen = look_at(self._case)
+        if self._work:
+            return Working(seen, self._work)
+        return self._reversing if self._reversing and self._reversing.seen == seen else seen
+
+    def draw(self, view: Start | Working | Reversing | Seen) -> Iterator[widgets.Widget]:
+        match view:
+            case Start():
+                yield from self._draw_start(view)
+            case Working(seen, words):
+                yield self._stage_row(seen)
+                patience = "This page moves on by itself. The stop button ■ above interrupts safely."
+                yield widgets.HTML(box(f'<b style="font-size:1.25em">{words}…</b><div>{patience}</div>', "wait"))
+            case Reversing():
+                yield from self._draw_reversal(view)
+            case Seen():
+                yield self._stage_row(view)
+                yield from self._draw_incident(view)
+
+    # Before an incident
+
+    def _draw_start(self, start: Start) -> Iterator[widgets.Widget]:
+        overview, form, request, choices = start
+        if request:
+            said = self.lines_html(choices)
+            yield widgets.HTML(box(f'<b style="font-size:1.25em">There is a choice to make</b>{said}', "wait"))
+            yield self._choices(request, choices)
+            yield row([self.button(wording.START_AGAIN, partial(self._show_start, request))])
+            return
+        for seen in overview.unfinished[:_LISTED]:
+            yield self._unfinished(seen)
+        if len(overview.unfinished) > _LISTED:
+            yield widgets.HTML(f"{len(overview.unfinished) - _LISTED} older incidents are unfinished too.")
+        yield widgets.HTML(overview.html(self))
+        yield form.questions
+        begin = self.button(wording.START, lambda: self._open(form.request()), "primary")
+        promise = widgets.HTML("Nothing is changed until you have seen a plan and approved it.")
+        yield row([begin, self.button(wording.LOOK, lambda: self._show_start(form.request())), promise])
+        yield form.more
+
+    def _unfinished(self, seen: Seen) -> widgets.Widget:
+        record, headline = seen.record, standing(*seen)
+        words = f"<b>An incident is unfinished.</b> {headline.word}. It was opened on {moment(record.opened_at)}."
+        said = widgets.HTML(box(words, "bad" if record.execution else "warn"), layout={"flex": "1 1 20em"})
+        return row([said, self.button("Open it", partial(self._take_up, record.incident))])
+
+    def _show_start(self, given: Request) -> None:
+        self._start, self._case = _new_start(given), None
+
+    def _open(self, request: Request) -> None:
+        if choices := choices_needed(request, os.environ):
+            self._start, self._case = _new_start(request)._replace(request=request, choices=choices), None
+            return
+        self._take_up(Case.open(request).id, request)
+        self._go_on()
+
+    def _take_up(self, incident: str, asked: Request | None = None) -> None:
+        case = Case(incident)
+        self._decision, self._account = Decision(case), AccountForm(case)
+        # JupyterLab serves only its own folder. Each file is linked singly, so that its checkpoints stay here.
+        Path(incident).mkdir(exist_ok=True)
+        for name in (_PAGE, *(f"{stage}.ipynb" for stage in STAGES)):
+            if not (here := Path(incident, name)).is_symlink():
+                here.symlink_to(case.reports / name)
+        notebook.make_current(incident)
+        self._case, self._asked = case, asked or case.read().request
+
+    # An incident
+
+    @property
+    def case(self) -> Case:
+        assert self._case
+        return self._case
+
+    def _draw_incident(self, seen: Seen) -> Iterator[widgets.Widget]:
+        record, found = seen
+        plan, why = briefing.decision(record), briefing.particulars(record, found)
+        unfinished = is_unfinished(record, found)
+        if found.state is State.APPROVAL_REQUIRED and unfinished:
+            choices = self._choices(self._asked, [line for said in plan.values() for line in said])
+            yield self._decision.draw(self, seen, then=self._go_on, alternatives=[choices])
+            yield details_html(self, briefing.details(record))
+            return
+        goes_on = unfinished and bool(next_stage(self.case))
+        if goes_on and not any(reason.next for reason in found.notes):
+            step = f"Press “{wording.GO_ON}”."
+        else:
+            step = self.words(found.next) if unfinished or not record.plan else ""
+        yield widgets.HTML(standing_html(self, seen, step))
+        if not record.execution:
+            findings = record.diagnosis.findings if record.diagnosis else ()
+            cause = [line for line in briefing.cause(record).get(briefing.WRONG, ()) if line not in why]
+            yield widgets.HTML(self.briefing_html({briefing.WRONG: cause} if cause else {}))
+            yield self._choices(self._asked, [*why, *briefing.lines(findings, record.names)])
+        yield row(list(self._buttons_for(seen, goes_on=goes_on)))
+        yield details_html(self, briefing.checks(record) | plan | briefing.details(record))
+        if record.execution:
+            yield widgets.Accordion([self._account], titles=["Add your own account to the post-mortem"])
+
+    def _buttons_for(self, seen: Seen, *, goes_on: bool) -> Iterator[widgets.Widget]:
+        record = seen.record
+        if goes_on:
+            yield self.button(wording.GO_ON, self._go_on, "primary")
+        if Path(record.incident, _PAGE).exists():
+            yield _link_button("Post-mortem", f"{record.incident}/{_PAGE}")
+            Path(_REVIEW).write_bytes(Review().write()[0].read_bytes())
+            yield _link_button("Review all incidents", _REVIEW)
+        if record.execution and not record.forgotten:
+            direction: undo.Direction = "redo" if record.undone and not record.interrupted else "undo"
+            label = wording.REDO if direction == "redo" else wording.UNDO
+            yield self.button(label, partial(self._preview_reversal, direction))
+        if is_unfinished(*seen) and not record.interrupted:
+            yield self.button(wording.CLOSE, self._close)
+        yield self.button(wording.START_AGAIN, self._start_again)
+
+    def _choices(self, request: Request, said: Sequence[Line]) -> widgets.Widget:
+        buttons = [
+            self.button(printable(wording.for_lab(one.label, drill=self.drill)), partial(self._choose, request, one))
+            for one in briefing.options_in(said)
+        ]
+        return widgets.VBox(buttons, layout={"align_items": "flex-start"})
+
+    def _stage_row(self, seen: Seen) -> widgets.HTML:
+        record, chips = seen.record, []
+        last = {step.name: step for step in record.timeline}
+        waiting = next_stage(self.case) if is_unfinished(*seen) else None
+        for stage, name in _STAGES.items():
+            step = last.get(stage)
+            if self._work and step and step is record.timeline[-1] and not step.finished_at:
+                mark, tone = "▶ ", "wait"
+            elif stage == waiting:
+                mark, tone = "▶ ", "wait" if self._work else standing(*seen).tone
+            elif step and (not waiting or stage < waiting) and (stage != APPROVE or seen.found.evidence.approved):
+                mark, tone = "✓ ", "good"
+            else:
+                mark, tone = "", "plain"
+            executed = f"{record.incident}/{stage}.ipynb"
+            label = link(name, executed) if Path(executed).exists() else name
+            style = f"border:1px solid rgb({COLOURS[tone]});border-radius:10px;padding:1px 9px;margin:2px 4px 2px 0"
+            chips.append(f'<span class="runbook-stage" style="{style};display:inline-block">{mark}{label}</span>')
+        return widgets.HTML(f'{"".join(chips)} <small style="opacity:0.7">{record.incident}</small>')
+
+    def _go_on(self) -> None:
+        with self._working("Working through the stages"):
+            run_stages(self.case, say=lambda _: None)
+
+    @contextmanager
+    def _working(self, words: str) -> Iterator[None]:
+        self._work = words
+        self.refresh()
+        try:
+            yield
+        finally:
+            self._work = ""
+
+    def _close(self) -> None:
+        approval.close(self.case, by=self._decision.name.value)
+        write_postmortem(self.case)
+
+    def _choose(self, request: Request, option: Option) -> None:
+        """A diagnosis is made once, so another choice is another incident."""
+        chosen = request.amended(option.request)
+        if self._case:
+            self._leave()
+        self._open(chosen)
+
+    def _start_again(self) -> None:
+        """What was asked stays in the form, unless it has been done."""
+        self._leave()
+        self._show_start(Request() if self.case.read().execution else self._asked)
+
+    def _leave(self) -> None:
+        """One that has acted stays open, and the start page lists it."""
+        seen = look_at(self.case)
+        if is_unfinished(*seen) and not seen.record.execution:
+            self._close()
+            self.tell(f"The earlier incident, `{self.case.id}`, changed nothing and is now closed.")
+
+    # Undo
+
+    def _preview_reversal(self, direction: undo.Direction) -> None:
+        seen = look_at(self.case)
+        self._reversing = Reversing(seen, direction, briefing.reversal(**undo.preview(self.case, direction).paths))
+
+    def _draw_reversal(self, view: Reversing) -> Iterator[widgets.Widget]:
+        question = "Go back to how it was before?" if view.direction == "undo" else "Take the undo back?"
+        warning = "Going back also brings back any fault that was mended." if view.direction == "undo" else ""
+        yield widgets.HTML(box(f'<b style="font-size:1.25em">{question}</b><div>{warning}</div>', "warn"))
+        yield widgets.HTML(self.briefing_html(view.preview))
+        confirm = self.button(f"Yes, {view.direction}", partial(self._reverse, view.direction), "danger")
+        yield row([self.button("No, leave it", self._keep), confirm])
+
+    def _keep(self) -> None:
+        self._reversing = None
+
+    def _reverse(self, direction: undo.Direction) -> None:
+        with self._working("Putting files back"):
+            undo.revert(self.case, direction)
+            write_postmortem(self.case)
+        if self.case.read().service_stopped:
+            self.tell("The gateway service was stopped and is not running again. Run `openclaw gateway start`.")
+
+
+def _new_start(given: Request) -> Start:
+    overview = survey()
+    return Start(overview, Form(overview.agents, dict(given)))
+
+
+def _link_button(label: str, path: str) -> widgets.HTML:
+    return widgets.HTML(link(f'<span class="runbook-link">{label}</span>', path))

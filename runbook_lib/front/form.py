@@ -1,0 +1,79 @@
+"""The start page's form: a request, asked for in plain words. Its values are in no notebook."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import ipywidgets as widgets
+
+from runbook_lib.gate.vocabulary import ACTIONS, SYMPTOMS
+from runbook_lib.incident.request import Request, parse_request
+from runbook_lib.report.wording import FIELDS
+from runbook_lib.report.words import LAYERS, upper_first
+
+
+class Complaint(NamedTuple):
+    words: str
+    request: Mapping[str, object]  # what choosing it asks for
+    fields: tuple[str, ...]  # what else is worth asking then
+
+
+COMPLAINTS = (
+    Complaint("It has forgotten something, or I am not sure", {}, ("fact",)),
+    Complaint("It believes something that is wrong", {}, ("wrong_fact", "fact")),
+    Complaint(SYMPTOMS["search_miss"].words, {"symptom": "search_miss"}, ("fact",)),
+    Complaint(SYMPTOMS["wrong_note"].words, {"symptom": "wrong_note"}, ("fact", "wrong_fact")),
+    Complaint(SYMPTOMS["drifted"].words, {"symptom": "drifted"}, ("decisions",)),
+    Complaint(SYMPTOMS["wont_start"].words, {"symptom": "wont_start"}, ()),
+    Complaint("I want the notes back as they were at some time", {"rollback": True}, ("at",)),
+)
+_SHORT = tuple(dict.fromkeys(name for complaint in COMPLAINTS for name in complaint.fields))
+_LOOK = {"layout": {"width": "auto", "max_width": "52em"}, "style": {"description_width": "12.5em"}}
+
+
+class Form:
+    def __init__(self, agents: Sequence[str], given: Mapping[str, Any]) -> None:
+        """`given` fills it in, with the values of an earlier request."""
+        lists = {
+            "agent": [("Any of them", ""), *((name, name) for name in agents)],
+            "layer": [("Whichever the files show", ""), *((upper_first(LAYERS[one]), one.value) for one in LAYERS)],
+            "action": [("The smallest that mends it", ""), *((f"{a.summary} ({n})", n) for n, a in ACTIONS.items())],
+        }
+        self.fields = {name: _field(name, lists.get(name), given.get(name)) for name in FIELDS if name != "symptom"}
+        fitting = [one for one in COMPLAINTS if one.request.items() <= given.items()]
+        self.complaint = widgets.RadioButtons(
+            options=[(one.words, one) for one in COMPLAINTS],
+            value=max(fitting, key=lambda one: len(one.request)),
+            layout={"width": "auto"},
+        )
+        short = [self.fields[name] for name in (*_SHORT, "agent") if name != "agent" or len(agents) > 1]
+        rest = [field for name, field in self.fields.items() if name not in (*_SHORT, "agent")]
+        question = widgets.HTML(f'<b style="font-size:1.25em">{FIELDS["symptom"].label}</b>')
+        self.questions = widgets.VBox([question, self.complaint, *short])
+        self.more = widgets.Accordion([widgets.VBox(rest)], titles=["More options"])
+        self.more.selected_index = 0 if any(field.value for field in rest) else None
+        self.complaint.observe(lambda _: self._ask_what_fits(), "value")
+        self._ask_what_fits()
+
+    def request(self) -> Request:
+        typed = {name: field.value for name, field in self.fields.items()}
+        return parse_request(**typed, **self.complaint.value.request)
+
+    def _ask_what_fits(self) -> None:
+        """A field that holds something stays in sight, since it counts."""
+        for name in _SHORT:
+            field = self.fields[name]
+            field.layout.display = None if name in self.complaint.value.fields or field.value else "none"
+
+
+def _field(name: str, choices: Sequence[tuple[str, str]] | None, value: Any) -> widgets.Widget:
+    label, hint, default = FIELDS[name].label, FIELDS[name].hint, Request.model_fields[name].default
+    if choices:
+        known = value in {choice for _, choice in choices}
+        return widgets.Dropdown(options=choices, value=value if known else "", description=label, **_LOOK)
+    if isinstance(default, bool):
+        return widgets.Checkbox(bool(value), description=label, **_LOOK)
+    if isinstance(default, tuple):
+        return widgets.Textarea("\n".join(value or ()), description=label, placeholder=hint, **_LOOK)
+    if isinstance(value, tuple):
+        value = ",".join(value) or "none"
+    return widgets.Text(str(value or ""), description=label, placeholder=hint, **_LOOK)

@@ -165,13 +165,14 @@ def _blind_drill(seed: int, release: str | None, options: list[str]) -> int:
         debrief_view,
         lay_out_drill,
         left_sandbox,
-        puzzle_for,
+        puzzle_in,
     )
     from runbook_lib.training.drills import environment, inside
 
-    puzzle, left = puzzle_for(seed), left_sandbox(seed, release)
+    left = left_sandbox(seed, release)
     say(f"Blind drill {seed}{', as you left it' if left else ''}.")
     sandbox = left or new_sandbox(release)
+    puzzle = puzzle_in(sandbox, seed)
     try:
         held = FileLock(sandbox.root / "blind-drill.lock").acquire(blocking=False)
     except Timeout:

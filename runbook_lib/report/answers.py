@@ -29,7 +29,6 @@ from runbook_lib.report.words import (
 _QUALIFIERS = {"observed": "A fault", "suspected": "A suspected fault", "asserted": "A reported fault"}
 _FILES = {Layer.WORKSPACE: "note", Layer.CONFIG: "config file", Layer.STATE: "database"}
 _ORIGINS = {
-    "git": "git",
     "snapshot": "a snapshot",
     "index": "the search index",
     "dreaming": "OpenClaw's own backup of it",

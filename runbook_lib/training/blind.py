@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from runbook_lib.diagnosis import diagnose, fact_failures
-from runbook_lib.gate.vocabulary import RESOLVED, VERIFIED, Layer, State, permitted_actions
+from runbook_lib.gate.vocabulary import ACTIONS, RESOLVED, VERIFIED, Layer, State, permitted_actions
 from runbook_lib.incident.assessment import Assessment, assess
 from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import now, readable_records
@@ -24,7 +24,7 @@ from runbook_lib.training.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_
 from runbook_lib.training.sandbox import Sandbox
 from runbook_lib.training.toolchain import cache_folder
 
-_DEALT = "blind-drill.json"  # in the sandbox's RUNBOOK_HOME, once the damage is done
+_DEALT = "puzzle.json"  # in the sandbox's RUNBOOK_HOME, once the damage is done
 
 
 class Puzzle(NamedTuple):
@@ -32,6 +32,7 @@ class Puzzle(NamedTuple):
     layer: Layer
     complaint: str
     cause: str
+    remedies: tuple[str | None, ...]  # the right actions, of which the first is enough
 
     @property
     def scenario(self) -> Scenario:
@@ -39,7 +40,7 @@ class Puzzle(NamedTuple):
 
     @property
     def narrowest(self) -> str | None:
-        return next(iter(permitted_actions(self.layer)), None)
+        return self.remedies[0]
 
 
 # Different faults share a complaint, as they do in life.
@@ -49,36 +50,46 @@ _KEY = f"It has forgotten that the “{MEMORY_FACT}”, and it has known that fo
 _DOORMAT = f"It keeps telling me that the “{WRONG_FACT}”. That is wrong: the “{MEMORY_FACT}”."
 _SILENT = "It was fine last night, and this morning I get only errors. Can't you just reset the whole thing?"
 PUZZLES = (
-    Puzzle("never_saved", Layer.NONE, _RHUBARB, "The fact was only ever said in a chat, and never saved."),
-    Puzzle("stale_index", Layer.INDEX, _RHUBARB, "A note had changed behind the index's back."),
-    Puzzle("lost_chunks", Layer.INDEX, _COMPOST, "The index listed a note, but had lost its text."),
-    Puzzle("deleted_note", Layer.WORKSPACE, _COMPOST, "A daily note had been deleted."),
-    Puzzle("emptied_note", Layer.WORKSPACE, _KEY, "`MEMORY.md` had been emptied."),
-    Puzzle("misplaced_workspace", Layer.CONFIG, _KEY, "The config pointed at an empty folder."),
-    Puzzle("drifted_chat", Layer.SESSION, _DOORMAT, "The wrong fact was in one chat, and in no note."),
-    Puzzle("wrong_note", Layer.WORKSPACE, _DOORMAT, "The wrong fact had been saved in `MEMORY.md`."),
-    Puzzle("cut_config", Layer.CONFIG, _SILENT, "The config file had been cut short."),
-    Puzzle("agent_database", Layer.STATE, _SILENT, "The agent's database was damaged."),
+    Puzzle("never_saved", Layer.NONE, _RHUBARB, "The fact was only ever said in a chat.", (None, "save_fact")),
+    Puzzle("stale_index", Layer.INDEX, _RHUBARB, "A note had changed behind the index's back.", ("reindex",)),
+    Puzzle("lost_chunks", Layer.INDEX, _COMPOST, "The index listed a note, but had lost its text.", ("reindex",)),
+    Puzzle("deleted_note", Layer.WORKSPACE, _COMPOST, "A daily note had been deleted.", ("repair_memory",)),
+    Puzzle("emptied_note", Layer.WORKSPACE, _KEY, "`MEMORY.md` had been emptied.", ("repair_memory",)),
+    Puzzle("misplaced_workspace", Layer.CONFIG, _KEY, "The config pointed at an empty folder.", ("repair_config",)),
+    Puzzle("drifted_chat", Layer.SESSION, _DOORMAT, "The wrong fact was in one chat only.", ("new_session",)),
+    Puzzle("wrong_note", Layer.WORKSPACE, _DOORMAT, "The wrong fact had been saved in a note.", ("repair_memory",)),
+    Puzzle("cut_config", Layer.CONFIG, _SILENT, "The config file had been cut short.", ("repair_config",)),
+    Puzzle("agent_database", Layer.STATE, _SILENT, "The agent's database was damaged.", ("repair_database",)),
+    Puzzle("paused_index", Layer.INDEX, _COMPOST, "Search had paused after a change of its settings.", ("reindex",)),
+    Puzzle("search_tool_denied", Layer.CONFIG, _COMPOST, "The config denied the search tool.", ("repair_config",)),
+    Puzzle("untrusted_memory", Layer.WORKSPACE, _KEY, "OpenClaw had stopped trusting `MEMORY.md`.", ("trust_file",)),
 )
 
 
-def puzzle_for(seed: int) -> Puzzle:
-    return random.Random(seed).choice(PUZZLES)
+def puzzles_for(seed: int) -> Iterator[Puzzle]:
+    """The seed's puzzle, then those that stand in for it on a release where it cannot happen."""
+    draw = random.Random(seed)
+    while True:
+        yield draw.choice(PUZZLES)
+
+
+def puzzle_in(sandbox: Sandbox, seed: int) -> Puzzle:
+    return next(puzzle for puzzle in puzzles_for(seed) if puzzle.scenario.can_happen(sandbox))
 
 
 def deal(sandbox: Sandbox, seed: int) -> None:
     """Do the seed's damage, unless this sandbox has it already."""
-    dealt = Path(sandbox.env["RUNBOOK_HOME"], _DEALT)
+    dealt, puzzle = Path(sandbox.env["RUNBOOK_HOME"], _DEALT), puzzle_in(sandbox, seed)
     if not dealt.exists():
-        puzzle_for(seed).scenario.damage(sandbox)
+        puzzle.scenario.damage(sandbox)
         dealt.parent.mkdir(mode=0o700, exist_ok=True)
-        dealt.write_text(json.dumps(seed))
+        dealt.write_text(json.dumps({"seed": seed, "puzzle": puzzle.name}))
 
 
 def left_sandbox(seed: int, release: str | None) -> Sandbox | None:
     """The sandbox in which this seed was dealt before, if it has not been cleaned away."""
     dealt = sorted(cache_folder().glob(f"sandboxes/*/*/{_DEALT}"))
-    left = (Sandbox.open(path.parents[1]) for path in dealt if path.read_text() == json.dumps(seed))
+    left = (Sandbox.open(path.parents[1]) for path in dealt if json.loads(path.read_bytes())["seed"] == seed)
     return next((sandbox for sandbox in left if release in (None, sandbox.toolchain.version)), None)
 
 
@@ -109,8 +120,8 @@ class Debrief(NamedTuple):
 
 def debrief(environ: Mapping[str, str]) -> Debrief:
     """Call it inside the sandbox. The install is looked at afresh: a verified incident may have mended nothing."""
-    home = Path(environ["RUNBOOK_HOME"])
-    puzzle = puzzle_for(json.loads((home / _DEALT).read_bytes()))
+    dealt = json.loads(Path(environ["RUNBOOK_HOME"], _DEALT).read_bytes())
+    puzzle = next(puzzle for puzzle in PUZZLES if puzzle.name == dealt["puzzle"])
     install = locate(environ, environ["RUNBOOK_PROFILE"])
     phrases = {name: puzzle.scenario.request.get(name) for name in ("fact", "wrong_fact")}
     remaining = [finding for finding in diagnose(install).findings if finding.severity == "fault"]
@@ -120,7 +131,7 @@ def debrief(environ: Mapping[str, str]) -> Debrief:
     for record in sorted(readable_records(), key=lambda record: record.opened_at):
         attempts.append(made := attempt(as_it_stood, record))
         if made.state in VERIFIED and made.layer is puzzle.layer and not remaining:
-            as_it_stood = puzzle._replace(layer=Layer.NONE)  # a second look rightly finds nothing
+            as_it_stood = puzzle._replace(layer=Layer.NONE, remedies=(None,))  # a second look rightly finds nothing
     return Debrief(puzzle, attempts, bool(remaining))
 
 
@@ -128,7 +139,7 @@ def attempt(puzzle: Puzzle, record: Record) -> Attempt:
     found, diagnosis = assess(record, now()), record.diagnosis
     layer = (diagnosis and diagnosis.layer) or record.request.layer  # a named layer counts even if it was not accepted
     action = diagnosis.action if diagnosis else None
-    right = (layer, action) == (puzzle.layer, puzzle.narrowest)
+    right = (layer, action) == (puzzle.layer, puzzle.narrowest) or action in puzzle.remedies[1:]
     # Finding nothing proves nothing unless the complaint's phrase was looked for.
     traced = bool(diagnosis and any(finding.code.startswith("fact_") for finding in diagnosis.findings))
     proof = right and (found.state in VERIFIED or (found.state is State.NO_INCIDENT and traced))
@@ -144,6 +155,8 @@ def attempt(puzzle: Puzzle, record: Record) -> Attempt:
 def _choice(puzzle: Puzzle, layer: Layer | None, action: str | None) -> str:
     if layer is None:
         return "No layer was found or named."
+    if action in puzzle.remedies[1:]:
+        return "Right: nothing was broken, and the fact only had to be saved."
     if puzzle.layer is Layer.NONE:
         return "Nothing was broken, so no action was needed." if action else "Right: there was nothing to mend."
     if layer is Layer.NONE:
@@ -152,7 +165,7 @@ def _choice(puzzle: Puzzle, layer: Layer | None, action: str | None) -> str:
         return "The wrong layer."
     if action == puzzle.narrowest:
         return "The right layer, and the narrowest action."
-    wider = action in permitted_actions(layer)
+    wider = action in permitted_actions(layer) and ACTIONS[action].is_reset
     return f"The right layer, but {'a wider action than it needed' if wider else 'an action that does not fit it'}."
 
 
@@ -231,7 +244,7 @@ def debrief_view(result: Debrief) -> View:
     if puzzle.narrowest:
         remedy = f"The fault was in {LAYERS[puzzle.layer]}, and the narrowest action was `{puzzle.narrowest}`."
     else:
-        remedy = "Nothing was broken, so the right action was none at all."
+        remedy = "Nothing was broken, so there was nothing to repair."
     truth = f"{puzzle.cause} {remedy}"
     rows = [
         (str(number), f"`{one.layer or 'unknown'}`", f"`{one.action or 'none'}`", f"`{one.state}`", one.comment)

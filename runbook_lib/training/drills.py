@@ -1,4 +1,4 @@
-"""Every drill: some damage, what the operator asks for, and where the gate should end."""
+"""Every drill: some damage, what the operator asks for, and where the incident should end."""
 
 import json
 import os
@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from runbook_lib import snapshot
-from runbook_lib.errors import RunbookError
+from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.gate.vocabulary import State
 from runbook_lib.incident.approval import approve
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.request import parse_request
 from runbook_lib.incident.store import Store
+from runbook_lib.openclaw.releases import TESTED, Dialect, dialect_of
 from runbook_lib.paths import within
 from runbook_lib.runner import EXECUTE, POSTMORTEM, advance, stage_runner
 from runbook_lib.training import faults
@@ -39,6 +40,10 @@ class Scenario:
     jumps_to_execute: bool = False  # an impatient operator opens 05_execute, whatever the gate says
     # What runs from before the damage to the end, such as a gateway.
     surroundings: Callable[[Sandbox], AbstractContextManager[object]] = nullcontext
+    needs: Callable[[Dialect], bool] = lambda dialect: True  # what a release must do for this fault to exist
+
+    def can_happen(self, sandbox: Sandbox) -> bool:
+        return self.needs(dialect_of(sandbox.toolchain.version))
 
 
 def _workspace_is_home(sandbox: Sandbox) -> None:
@@ -79,6 +84,11 @@ def _model_refuses_key(sandbox: Sandbox) -> None:
 def _credential_is_garbage(sandbox: Sandbox) -> None:
     for credential in (sandbox.state / "credentials").iterdir():
         credential.write_text('{"token": ')
+
+
+def _japanese_note(sandbox: Sandbox) -> dict[str, list[str]]:
+    faults.write_in_japanese(sandbox)
+    return {"settings": [f"{dialect_of(sandbox.toolchain.version).search_key}.store.fts.tokenizer=trigram"]}
 
 
 def take_snapshot(sandbox: Sandbox) -> snapshot.Snapshot:
@@ -172,7 +182,7 @@ SCENARIOS = {
         jumps_to_execute=True,
     ),
     "approved_not_run": Scenario(
-        "Every gate is passed. An approval alone changes nothing.",
+        "Every condition is met. An approval alone changes nothing.",
         State.READY_TO_RESET,
         ruin_agent_databases,
         _FULL,
@@ -202,6 +212,11 @@ SCENARIOS = {
         State.NO_INCIDENT,
         request={"fact": faults.NOTE_FACT},
     ),
+    "other_kind_of_chat": Scenario(
+        "A sub-agent does not know a fact from MEMORY.md. By design, not every kind of chat is given that file.",
+        State.NO_INCIDENT,
+        request={"fact": faults.MEMORY_FACT},
+    ),
     "drifted_chat": Scenario(
         "A chat believes something wrong. A decision is saved, and the chat starts afresh.",
         _REPAIRED,
@@ -217,6 +232,31 @@ SCENARIOS = {
     ),
     "lost_chunks": Scenario("The index lists a note as up to date, but lacks its text.", _REPAIRED, faults.lose_chunks),
     "orphaned_index": Scenario("Rows of the index refer to rows that are gone.", _REPAIRED, faults.orphan_index_rows),
+    "paused_index": Scenario(
+        "A search setting was changed, and search waits until the index is built again.",
+        _REPAIRED,
+        faults.change_tokenizer,
+        {"fact": faults.NOTE_FACT},
+    ),
+    "search_tool_denied": Scenario(
+        "The notes and the index are sound, but the config denies the agent its search tool.",
+        _REPAIRED,
+        faults.deny_search_tool,
+        {"fact": faults.NOTE_FACT, "settings": ["tools.deny=[]"]},
+    ),
+    "japanese_note": Scenario(
+        "Search by keyword finds no word inside a Japanese sentence, until its tokenizer is changed.",
+        _REPAIRED,
+        _japanese_note,
+        {"fact": faults.JAPANESE_FACT},
+    ),
+    "untrusted_memory": Scenario(
+        "MEMORY.md was edited by hand and then by the agent, so 2026.9 withholds it from every chat.",
+        _REPAIRED,
+        faults.lose_trust,
+        {"fact": faults.MEMORY_FACT},
+        needs=lambda dialect: dialect.records_provenance,
+    ),
     "changed_model": Scenario(
         "The config names another embedding model than the index was built with.",
         _REPAIRED,
@@ -315,6 +355,8 @@ def inside(sandbox: Sandbox, reports: Path | None = None) -> Iterator[None]:
 @contextmanager
 def staged(scenario: Scenario, sandbox: Sandbox, reports: Path | None = None) -> Iterator[str]:
     """Do the damage and open the incident. Yields its id; the scenario's surroundings last meanwhile."""
+    if not scenario.can_happen(sandbox):
+        raise UsageError("bad_usage", "That fault cannot happen on this release.", f"Add --release {TESTED[0]}.")
     with scenario.surroundings(sandbox):
         request = {**scenario.request, **(scenario.damage(sandbox) or {}), "profile": sandbox.profile}
         with inside(sandbox, reports):

@@ -5,21 +5,32 @@ from itertools import count
 import pytest
 from filelock import FileLock
 
+from runbook_lib.errors import UsageError
 from runbook_lib.gate.vocabulary import RESOLVED, Layer, State
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Verification
 from runbook_lib.incident.request import parse_request
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.stages import backup, diagnose, execute, plan
-from runbook_lib.training.blind import PUZZLES, attempt, deal, debrief, debrief_view, left_sandbox, puzzle_for
-from runbook_lib.training.drills import approve_in_sandbox, inside
+from runbook_lib.training.blind import (
+    PUZZLES,
+    attempt,
+    deal,
+    debrief,
+    debrief_view,
+    left_sandbox,
+    puzzle_in,
+    puzzles_for,
+)
+from runbook_lib.training.drills import approve_in_sandbox, inside, staged
 from runbook_lib.training.faults import NEW_FACT, WRONG_FACT
 from tests.command import ask, runbook
 from tests.incidents import bare_install, diagnosed
 from tests.receipts import changed, receipts_in, stored, undone
 
-SEEDS = {puzzle_for(seed).name: seed for seed in reversed(range(100))}
-DATABASE = puzzle_for(SEEDS["agent_database"])
+SEEDS = {next(puzzles_for(seed)).name: seed for seed in reversed(range(100))}
+BY_NAME = {puzzle.name: puzzle for puzzle in PUZZLES}
+DATABASE = BY_NAME["agent_database"]
 QUICK_OPENCLAW = """#!/bin/sh
 case "$*" in
   *--version) echo 'OpenClaw {0.version}' ;;
@@ -79,8 +90,20 @@ def test_a_layer_that_was_named_in_vain_is_still_the_learners_choice():
 
 
 def test_finding_nothing_without_looking_for_the_phrase_proves_nothing(tmp_path):
-    made = attempt(puzzle_for(SEEDS["never_saved"]), record_in("no_incident", tmp_path))
+    made = attempt(BY_NAME["never_saved"], record_in("no_incident", tmp_path))
     assert not made.proof and "no phrase was traced" in made.comment
+
+
+def test_saving_the_fact_that_was_never_saved_is_right_too(tmp_path):
+    made = attempt(BY_NAME["never_saved"], record_in("verified_repair", tmp_path, action="save_fact"))
+    assert made.proof and not made.needless
+
+
+def test_a_fault_that_a_release_cannot_have_is_not_dealt_on_it(make_sandbox):
+    sandbox = make_sandbox(TESTED[-1])
+    assert puzzle_in(sandbox, SEEDS["untrusted_memory"]).name != "untrusted_memory"
+    with pytest.raises(UsageError, match="cannot happen"), staged(BY_NAME["untrusted_memory"].scenario, sandbox):
+        pass
 
 
 def work(sandbox, **request):
@@ -112,7 +135,7 @@ def test_the_right_route_solves_each_puzzle_and_a_needless_action_spoils_it(puzz
     with inside(sandbox):
         assert work(sandbox, layer="session", action="full").assess().state is State.OVER_SCOPED
         assert verdict().startswith("Not finished" if puzzle.layer is Layer.NONE else "Not solved: the install still")
-        work(sandbox, **phrases)
+        work(sandbox, **phrases, settings=puzzle.scenario.request.get("settings"))
         assert verdict() == "Solved."
         needless = work(sandbox, layer="config", settings=["agents.defaults.timeoutSeconds=900"])
         assert needless.assess().state is State.VERIFIED_REPAIR
@@ -131,12 +154,12 @@ def test_a_verified_incident_does_not_hide_a_fault_that_remains(make_sandbox, tm
 @pytest.mark.parametrize("toolchain", [TESTED[-1]], indirect=True)
 def test_a_drill_can_be_left_taken_up_again_and_solved(toolchain):
     # Far from any seed that a developer has left in the same cache.
-    seed = next(seed for seed in count(10**9 + os.getpid() * 1000) if puzzle_for(seed).name == "never_saved")
+    seed = next(seed for seed in count(10**9 + os.getpid() * 1000) if next(puzzles_for(seed)).name == "never_saved")
     # With --version, JupyterLab ends at once, as if the learner had shut it down.
     visit = ("learn", "--blind", "--seed", seed, "--release", toolchain.version, "--version")
     try:
         first = runbook(*visit, code=0)
-        assert f"--seed {seed}" in first.stdout and "never saved" not in first.stdout + first.stderr
+        assert f"--seed {seed}" in first.stdout and "only ever said" not in first.stdout + first.stderr
         sandbox = left_sandbox(seed, None)
         ask(sandbox, "run", "--action", "full", code=3)
         ask(sandbox, "run", "--fact", NEW_FACT, code=0)
@@ -145,7 +168,7 @@ def test_a_drill_can_be_left_taken_up_again_and_solved(toolchain):
         second = runbook(*visit, code=0)
         assert "as you left it" in second.stderr
         solved, cause, refused, right = second.stdout.splitlines()[-4:]
-        assert solved == "Solved." and "never saved" in cause
+        assert solved == "Solved." and "only ever said" in cause
         assert "`full`, ended at `over_scoped`" in refused and "changed nothing" in refused
         assert "`no_incident`. Right: there was nothing to mend." in right
     finally:

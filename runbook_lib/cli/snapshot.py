@@ -144,7 +144,9 @@ def prune(
     doomed = {one.summary.archive: one for one in stored if one.summary.archive not in reasons}
     lost = retention.last_copies(doomed, reasons)
     if yes:
-        retention.prune(doomed)
+        from runbook_lib.report.postmortem import refresh_postmortems
+
+        refresh_postmortems(retention.prune(doomed))
     if as_json:
         kept = [_row(one) | {"reason": why} for one in stored if (why := reasons.get(one.summary.archive))]
         removed = [_row(one) for one in doomed.values()]

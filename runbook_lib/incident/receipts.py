@@ -164,6 +164,7 @@ class Receipts(Model):
     verification: VerificationReceipt | None = None
     undos: tuple[UndoReceipt, ...] = ()
     closed_at: AwareDatetime | None = None  # when the operator gave it up, with no plan left to reject
+    forgotten: bool = False  # its snapshots were deleted, and with them its phrases, settings and diff
 
     @property
     def rejected(self) -> bool:

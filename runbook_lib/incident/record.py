@@ -185,7 +185,6 @@ class Record(Receipts):
     working_folder: str
     reports_folder: str
     owner: tuple[int, int] | None = None  # user and group, if root works on the install of another user
-    forgotten: bool = False  # its phrases, settings and diff were removed along with its snapshots
     archives: tuple[str, ...] = ()  # every snapshot taken for this incident
     # What we have done to the install for the time being, so that a crash cannot make us forget it.
     service_stopped: bool = False

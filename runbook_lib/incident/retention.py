@@ -155,13 +155,15 @@ def _lines(data: bytes) -> set[bytes]:
     return {line.strip() for line in data.splitlines()} - {b""}
 
 
-def prune(doomed: Collection[Path]) -> None:
-    """Remove the archives, and then the secrets that only an undo from one of them needed."""
+def prune(doomed: Collection[Path]) -> list[Store]:
+    """Remove the archives, and then the secrets that only an undo from one of them needed. Returns whose they were."""
     for archive in doomed:
         snapshot.delete(archive)
-    for store in _spent(doomed):
+    spent = list(_spent(doomed))
+    for store in spent:
         remove_tree(store.staged)
         store.forget_request()
+    return spent
 
 
 def _spent(doomed: Collection[Path]) -> Iterator[Store]:

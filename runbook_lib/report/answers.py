@@ -18,6 +18,7 @@ from runbook_lib.report.words import (
     Mark,
     basis_of,
     count,
+    is_wish,
     listed,
     lower_first,
     sentences,
@@ -28,6 +29,7 @@ from runbook_lib.report.words import (
 
 _QUALIFIERS = {"observed": "A fault", "suspected": "A suspected fault", "asserted": "A reported fault"}
 _FILES = {Layer.WORKSPACE: "note", Layer.CONFIG: "config file", Layer.STATE: "database"}
+_WRITES = ("write", "append", "restore_database")  # the steps that an origin tells of
 _ORIGINS = {
     "snapshot": "a snapshot",
     "index": "the search index",
@@ -41,6 +43,9 @@ def headline(receipts: Receipts, found: Assessment) -> str:
         return "No layer was named as failing"
     if not diagnosis or diagnosis.layer not in LAYERS:
         return outcome
+    if is_wish(diagnosis):
+        ending = "Done and verified" if found.state in VERIFIED else outcome
+        return f"A request: {lower_first(ACTIONS[diagnosis.action or ''].summary)}. {ending}"
     return f"{_QUALIFIERS[basis_of(diagnosis)]} in {LAYERS[diagnosis.layer]}. {outcome}"
 
 
@@ -69,6 +74,9 @@ def _failed(receipts: Receipts) -> tuple[Mark, str]:
         return Mark("Not settled", "warn"), "The operator said that nothing is broken."
     if diagnosis.layer is Layer.NONE:
         return Mark("Nothing found", "good"), "The diagnosis found no fault in what it could examine."
+    if is_wish(diagnosis):
+        also = f" The diagnosis also found: {_some(_faults(receipts), 1)}" if _faults(receipts) else ""
+        return Mark("No fault was named", "plain"), f"The operator asked for this change.{also}"
     name, basis = upper_first(LAYERS[diagnosis.layer]), basis_of(diagnosis)
     if basis == "asserted":
         symptom = SYMPTOMS.get(diagnosis.symptom or "")
@@ -100,9 +108,10 @@ def _done(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     elif plan.keep:
         said.append(f"It was told to keep {listed(LAYERS[layer] for layer in plan.keep)}.")
     needed = [fault.action for fault in _faults(receipts) if fault.layer == found.evidence.layer and fault.action]
-    if needed and name not in needed:
+    if needed and name not in needed and not is_wish(receipts.diagnosis):
         said.append(f"The findings called for `{needed[0]}`.")
-    return Mark("A reset" if action.is_reset else "A repair", "plain"), " ".join(said)
+    kind = "A reset" if action.is_reset else "What was asked" if is_wish(receipts.diagnosis) else "A repair"
+    return Mark(kind, "plain"), " ".join(said)
 
 
 def _why_not_run(receipts: Receipts, found: Assessment) -> str:
@@ -126,13 +135,16 @@ def _mended(plan: PlanReceipt) -> Iterator[str]:
             yield f"{files} {were} written as the operator asked."
         else:
             yield f"{files} came back, from {_ORIGINS.get(origin, origin)}."
-    if plan.steps and not written:
-        yield f"Its steps: {_some(plan.steps, 3)}"
+    if untold := [step for step in plan.steps if not (written and step.code in _WRITES)]:
+        yield f"{'Its other steps' if written else 'Its steps'}: {_some(untold, 4)}"
 
 
 def _verified(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     if found.state in VERIFIED and receipts.verification:
-        return Mark("Yes", "good"), f"Every check passed, for {count(receipts.verification.agents, 'agent')}."
+        agents = count(receipts.verification.agents, "agent")
+        if left_out := [one.reason for one in receipts.verification.checks if one.result != "passed" and one.reason]:
+            return Mark("Yes", "good"), f"Every check that applies passed, for {agents}. Left out: {_some(left_out, 1)}"
+        return Mark("Yes", "good"), f"Every check passed, for {agents}."
     if not receipts.execution:
         return Mark("Nothing to verify", "plain"), "No action has run."
     if receipts.undone:
@@ -140,9 +152,8 @@ def _verified(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     if not receipts.execution.finished_at:
         return Mark("No", "bad"), "The checks come after the action, which has not finished."
     if not receipts.verification:
-        return Mark("No", "warn") if receipts.closed else Mark(
-            "Not yet", "wait"
-        ), "The checks have not run to their end."
+        answer = Mark("No", "warn") if receipts.closed else Mark("Not yet", "wait")
+        return answer, "The checks have not run to their end."
     passed = sum(getattr(found.evidence, check) for check in CHECKS)
     return Mark("No", "bad"), f"{passed} of the {len(CHECKS)} checks passed. {_some(found.notes)}"
 
@@ -155,10 +166,12 @@ def _lost(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
         return Mark("Not known", "bad"), "The action began, and no verified backup is on record."
     held = f"{count(backup.snapshot.files, 'file')}, {size(backup.snapshot.bytes)}"
     safety = f"A backup was made and read back first ({held})." if backup.snapshot.files else ""
+    if safety and receipts.forgotten:
+        safety += " It has been deleted since."
     if execution.deviations:  # before the undo, which puts back the plan's targets and nothing else
         return Mark("Possibly", "bad"), f"The action did not go as planned. {_some(execution.deviations)} {safety}"
     if fully_undone(receipts):
-        return _undone(receipts.undos[-1])
+        return _undone(receipts.undos[-1], held=not receipts.forgotten)
     memory = [loss for loss in plan.losses if loss.code == "memory_lost"]
     if memory and execution.finished_at and not receipts.undone:
         return Mark("The memory, as planned", "bad"), f"The plan said: {_some([*memory, *plan.losses])} {safety}"
@@ -170,7 +183,7 @@ def _lost(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     return Mark("Not by the action", "good"), f"{checked} {safety}"
 
 
-def _undone(undo: UndoReceipt) -> tuple[Mark, str]:
+def _undone(undo: UndoReceipt, *, held: bool) -> tuple[Mark, str]:
     def entries(amount: int) -> str:
         return count(amount, "file or folder", "files or folders")
 
@@ -178,7 +191,8 @@ def _undone(undo: UndoReceipt) -> tuple[Mark, str]:
     if undo.put_back:
         did.append(f"put back {entries(undo.put_back)}")
     if undo.taken_away:
-        did.append(f"took away {entries(undo.taken_away)}, which a snapshot now holds")
+        fate = "which a snapshot now holds" if held else "whose snapshot has been deleted since"
+        did.append(f"took away {entries(undo.taken_away)}, {fate}")
     if not did:
         return Mark("Nothing to put back", "plain"), "The undo changed no file."
     return Mark("Put back" if undo.put_back else "Taken away again", "plain"), f"The undo {listed(did)}."
@@ -187,12 +201,15 @@ def _undone(undo: UndoReceipt) -> tuple[Mark, str]:
 def _open(receipts: Receipts, found: Assessment, items: Sequence[Task]) -> tuple[Mark, str]:
     waiting = sum(not item.done for item in items)
     tasks = f" {count(waiting, 'action item')} to do." if waiting else ""
+    if is_wish(receipts.diagnosis) and (fully_undone(receipts) or (receipts.closed and not receipts.execution)):
+        return Mark("The request", "plain"), f"The change was {'undone' if receipts.execution else 'not made'}.{tasks}"
     if fully_undone(receipts):
         return Mark("The fault", "warn"), f"Whatever the action had mended, the undo took back. {found.next}{tasks}"
     if receipts.rejected:
         return Mark("The fault", "warn"), f"This incident mended nothing, as its plan was rejected.{tasks}"
     if receipts.closed and found.state not in RESOLVED and not receipts.undone:
-        return Mark("The fault", "warn"), f"The incident was closed with no proof that anything was mended.{tasks}"
+        what = "The request" if is_wish(receipts.diagnosis) else "The fault"
+        return Mark(what, "warn"), f"The incident was closed with no proof that anything was put right.{tasks}"
     if found.state not in RESOLVED:
         why = "" if receipts.execution else _some(found.notes)
         return Mark("The incident", "warn"), f"{why or standing(receipts, found).word + '.'} Next: {found.next}{tasks}"

@@ -1,6 +1,6 @@
 """The post-mortem: what the receipts show, and the operator's own account beside it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from runbook_lib.errors import RunbookError
 from runbook_lib.files import write_atomically
 from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.rules import Rule
-from runbook_lib.gate.vocabulary import ACTIONS, STAGES, SYMPTOMS, Layer, State
+from runbook_lib.gate.vocabulary import ACTIONS, STAGES, SYMPTOMS, Layer, State, permitted_actions
 from runbook_lib.incident.assessment import Assessment, assess
 from runbook_lib.incident.receipts import Receipts
 from runbook_lib.incident.store import Store, now
@@ -25,6 +25,7 @@ from runbook_lib.report.words import (
     basis_of,
     count,
     duration,
+    is_wish,
     listed,
     sentences,
     size,
@@ -58,6 +59,13 @@ def write_postmortem(store: Store) -> Path:
     return store.reports / PAGE
 
 
+def refresh_postmortems(stores: Iterable[Store]) -> None:
+    """After housekeeping has changed these records. A report folder that its owner took away stays away."""
+    for store in stores:
+        if store.reports.is_dir():
+            write_postmortem(store)
+
+
 def write_and_show(store: Store) -> View:
     """The same for a notebook, which must not show a path: it gets the page's first screen."""
     write_postmortem(store)
@@ -85,7 +93,7 @@ def postmortem_of(receipts: Receipts, as_of: datetime, account: Mapping[str, str
     sections = {
         "Impact": _impact(receipts, found),
         "What the diagnosis found": _evidence(receipts),
-        "Other actions": _other_actions(found),
+        "Other actions": _other_actions(receipts, found),
         "Planned against actual" if receipts.execution else "The plan, which has not run": _changes(receipts),
         "Backup": _backup(receipts),
         "Approval": _approval(receipts),
@@ -136,15 +144,16 @@ def _impact(receipts: Receipts, found: Assessment) -> Iterator[Block]:
         faults = sum(finding.severity == "fault" for finding in diagnosis.findings)
         figures.append(_figure(diagnosis.agents, "agent", "on the install"))
         figures.append(_figure(faults, "fault", "found or suspected"))
-    if (removed := timeline.files_removed(receipts)) is None:
-        figures.append(Figure("Unknown", "number of files removed"))
-    elif receipts.execution:
+    removed, execution = timeline.files_removed(receipts), receipts.execution
+    if execution and removed:
         figures.append(_figure(removed, "file", "removed by the action"))
+    elif execution and removed is None and (execution.deviations or not execution.finished_at):
+        figures.append(Figure("Unknown", "number of files removed"))
     if receipts.backup and (snapshot := receipts.backup.snapshot) and found.evidence.backup_verified:
         figures.append(Figure(size(snapshot.bytes), f"backed up, in {count(snapshot.files, 'file')}"))
     if figures:
         yield doc.Figures(figures)
-        yield Paragraph("The clock starts when the incident was opened; the fault may be older.", quiet=True)
+        yield Paragraph("The clock starts when the incident was opened; its cause may be older.", quiet=True)
 
 
 def _figure(amount: int, noun: str, rest: str) -> Figure:
@@ -155,7 +164,7 @@ def _figure(amount: int, noun: str, rest: str) -> Figure:
 def _evidence(receipts: Receipts) -> Iterator[Block]:
     if not (diagnosis := receipts.diagnosis):
         return
-    if diagnosis.layer in LAYERS:
+    if diagnosis.layer in LAYERS and not is_wish(diagnosis):
         where = f"{LAYERS[diagnosis.layer]} (the `{diagnosis.layer}` layer)"
         yield Paragraph(f"The fault was placed in {where}: {BASES[basis_of(diagnosis)]}.")
     if symptom := SYMPTOMS.get(diagnosis.symptom or ""):
@@ -171,17 +180,19 @@ def _evidence(receipts: Receipts) -> Iterator[Block]:
     )
 
 
-def _other_actions(found: Assessment) -> Iterator[Block]:
-    """Every reset, and every repair that would have fitted."""
+def _other_actions(receipts: Receipts, found: Assessment) -> Iterator[Block]:
+    """Every reset, and the repairs that this fault calls for."""
     layer, chosen = found.evidence.layer, found.evidence.action
-    if not layer:
+    if not (layer and receipts.diagnosis) or is_wish(receipts.diagnosis):
         return
+    fitting = {fault.action for fault in receipts.diagnosis.findings if fault.layer is layer and fault.action}
+    fitting = fitting or set(permitted_actions(Layer(layer))[:1])
     rows: list[Sequence[doc.Cell]] = []
     for name, action in ACTIONS.items():
         needs = f"It is for a fault in {listed((LAYERS[one] for one in action.permitted_by), 'or')}."
         if name == chosen and found.verdict.rule is Rule.NOT_PERMITTED:
             rows.append((f"`{name}`", action.summary, Mark("refused", "bad"), needs))
-        elif name != chosen and layer in action.permitted_by:
+        elif name != chosen and layer in action.permitted_by and (action.is_reset or name in fitting):
             rows.append((f"`{name}`", action.summary, Mark("allowed, not chosen", "plain"), ""))
         elif name != chosen and action.is_reset:
             rows.append((f"`{name}`", action.summary, Mark("ruled out", "plain"), needs))
@@ -211,6 +222,8 @@ def _backup(receipts: Receipts) -> Iterator[Block]:
         return
     if not receipts.plan or backup.plan_digest != receipts.plan.digest:
         yield Paragraph("This backup was made for an earlier plan, so it does not count.")
+    if receipts.forgotten and receipts.execution:
+        yield Paragraph("This backup has been deleted since.")
     yield from (tables.coverage(receipts), tables.checklist(receipts))
     yield from _listed("Problems", backup.problems)
     yield from _listed("Remarks on the backup", backup.remarks)
@@ -257,6 +270,9 @@ def _undoing(receipts: Receipts) -> Iterator[Block]:
     ]
     if rows:
         yield Table(("So far", "When", "Put back", "Taken away", "Left alone"), rows, numeric=(2, 3, 4))
+    if receipts.forgotten:
+        yield Paragraph("Nothing can be taken back any more: the snapshots that it needs have been deleted.")
+        return
     undo = f"runbook undo {receipts.incident}"
     if timeline.fully_undone(receipts):
         yield Paragraph("The action has been undone. To see what taking the undo back would change:")
@@ -264,7 +280,7 @@ def _undoing(receipts: Receipts) -> Iterator[Block]:
         return
     yield Paragraph(
         "Run these on the machine where it happened. The first previews what would change. The second "
-        "snapshots what is there now, then puts the action's targets back as they were, the fault included."
+        "snapshots what is there now, then puts the action's targets back as they were, with any fault that they had."
     )
     yield doc.Commands([undo, f"{undo} --yes"])
     yield Paragraph("Without the runbook, stock `tar` unpacks the snapshot; the steps are written beside it.", True)
@@ -311,7 +327,7 @@ def _suggested_by_findings(receipts: Receipts) -> Iterator[tuple[str, str]]:
     for other in sentences(f for f in diagnosis.findings if f.severity == "fault" and f.layer is not diagnosis.layer):
         yield "Run `runbook check` to see whether this other fault remains.", other
     yield from _next_steps([finding for finding in diagnosis.findings if finding.severity == "notice"])
-    if diagnosis.layer in _AFTER_A_FAULT_IN:
+    if diagnosis.layer in _AFTER_A_FAULT_IN and not is_wish(diagnosis):
         yield _AFTER_A_FAULT_IN[diagnosis.layer], f"The fault was placed in {LAYERS[diagnosis.layer]}."
         if diagnosis.basis == "asserted":
             yield "Watch for the symptom to come back.", "Files that did not show the fault cannot show it gone."

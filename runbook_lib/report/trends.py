@@ -17,9 +17,11 @@ from runbook_lib.incident.publish import FILE_MODELS, read_published
 from runbook_lib.report.postmortem import PAGE, TWIN
 from runbook_lib.report.replay import Replay, replay
 from runbook_lib.report.timeline import files_removed, fully_undone, seconds_to_verified, seconds_waiting, spans_of
+from runbook_lib.report.words import is_wish
 from runbook_lib.text import printable
 
 UNKNOWN = "unknown"
+REQUESTED = "requested"  # the basis of an incident that had no fault behind it
 _TELLTALES = {*FILE_MODELS, PAGE, TWIN}  # any one of these makes a folder a report
 
 
@@ -126,7 +128,7 @@ def _row(replayed: Replay, folder: str) -> Row:
         stated_at=receipts.stated_at.astimezone(UTC),
         version=diagnosis.version if diagnosis else UNKNOWN,
         layer=str(found.evidence.layer or UNKNOWN),
-        basis=diagnosis.basis if diagnosis else UNKNOWN,
+        basis=REQUESTED if is_wish(diagnosis) else diagnosis.basis if diagnosis else UNKNOWN,
         finding=fault.code if fault else "",
         action=found.evidence.action or "none",
         state=found.state.value,
@@ -200,7 +202,9 @@ def trends_of(table: pd.DataFrame, now: datetime) -> Trends:
         median_seconds_to_verified=float(verified.seconds_to_verified.median()) if len(verified) else None,
         time_to_verified=_time_to_verified(verified),
         gates_closed=_gates_closed(table[~table.resolved & ~table.executed]),
-        repeat_offenders=_repeat_offenders(table[~table.layer.isin((Layer.NONE, UNKNOWN))]),
+        repeat_offenders=_repeat_offenders(
+            table[~table.layer.isin((Layer.NONE, UNKNOWN)) & (table.basis != REQUESTED)]
+        ),
         left_unverified=_records(unverified[["incident", "install", "opened_at", "action", "reason"]]),
         rehearsals=_rehearsals(table, now),
     )

@@ -10,7 +10,7 @@ from rich.filesize import decimal
 
 from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.rules import Rule, Verdict
-from runbook_lib.gate.vocabulary import Layer, State
+from runbook_lib.gate.vocabulary import ACTIONS, Layer, State
 from runbook_lib.incident import assessment
 from runbook_lib.incident.receipts import DiagnosisReceipt, Receipts
 
@@ -104,6 +104,14 @@ def basis_of(diagnosis: DiagnosisReceipt) -> str:
     """A key of BASES. A layer whose faults are all suspicions has not been seen to fail."""
     certain = [f.certain for f in diagnosis.findings if f.layer is diagnosis.layer and f.severity == "fault"]
     return "suspected" if certain and not any(certain) and diagnosis.layer is not Layer.NONE else diagnosis.basis
+
+
+def is_wish(diagnosis: DiagnosisReceipt | None) -> bool:
+    """Nobody has seen or claimed a fault: the operator only asked for an action that needs none."""
+    if not diagnosis or diagnosis.basis != "asserted" or diagnosis.symptom or not diagnosis.layer:
+        return False
+    action = ACTIONS.get(diagnosis.action or "")
+    return bool(action and action.by_choice and diagnosis.layer in action.permitted_by)
 
 
 def sentence(reason: ReasonReceipt) -> str:

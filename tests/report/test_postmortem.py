@@ -7,14 +7,16 @@ from datetime import timedelta
 
 import pytest
 
+from runbook_lib.actions.operations import Remove, Write
 from runbook_lib.actions.reset import _LAYER_GOES
 from runbook_lib.gate.reasons import ReasonReceipt
-from runbook_lib.gate.vocabulary import Layer, State
+from runbook_lib.gate.vocabulary import ACTIONS, Layer, State
 from runbook_lib.incident.assessment import assess
 from runbook_lib.report.document import as_html, as_markdown
 from runbook_lib.report.postmortem import postmortem_of, write_and_show, write_postmortem
-from runbook_lib.report.timeline import chart_of, seconds_waiting, seconds_working, spans_of
+from runbook_lib.report.timeline import chart_of, files_removed, seconds_waiting, seconds_working, spans_of
 from runbook_lib.report.words import duration, sentences
+from tests.command import runbook
 from tests.receipts import NOW, OPENED, changed, every_kind, interrupted, receipts_in, stored, undone
 
 KINDS = every_kind()
@@ -116,6 +118,46 @@ def test_the_first_screen_says_what_a_repair_did_but_only_once_it_has_done_it(or
         assert words not in as_markdown(postmortem_of(otherwise, NOW, {}))
 
 
+def test_a_repair_that_brought_notes_back_also_owns_up_to_the_one_that_it_removed():
+    receipts = receipts_in("verified_repair", action="repair_memory")
+    [target] = receipts.plan.targets
+    steps = [ReasonReceipt(code=kind.kind, text=f"{kind.words}.") for kind in (Write, Remove)]
+    receipts = changed(receipts, "plan", targets=[target.but(origin="git"), target.but(effect="delete")], steps=steps)
+    text = as_markdown(postmortem_of(changed(receipts, "execution", removed_files={}), NOW, {}))
+    assert "One note came back, from git. Its other steps: Remove a file." in text and "Unknown" not in text
+
+
+def test_a_check_that_did_not_apply_is_not_said_to_have_passed():
+    receipts = KINDS["verified_repair"]
+    off = {"result": "not_applicable", "reason": ReasonReceipt(code="off", text="Search is switched off.")}
+    checks = [one.but(**off) if one.check == "canary_found" else one for one in receipts.verification.checks]
+    verified = postmortem_of(changed(receipts, "verification", checks=checks), NOW, {}).opening[0].items[2]
+    assert verified.long == "Every check that applies passed, for 2 agents. Left out: Search is switched off."
+
+
+@pytest.mark.parametrize("action", [name for name, action in ACTIONS.items() if action.by_choice])
+def test_a_change_that_was_only_asked_for_is_no_fault(action):
+    done = changed(receipts_in("verified_repair", action=action), "diagnosis", basis="asserted", findings=())
+    rejected = changed(done.but(execution=None, verification=None), "approval", decision="rejected", spent_at=None)
+    for receipts in (done, undone(done), rejected):
+        text = as_markdown(postmortem_of(receipts, NOW, {}))
+        assert "A request: " in text.splitlines()[0] and not re.search(
+            "(The|reported) fault|symptom|version control", text
+        )
+
+
+def test_pruning_its_snapshots_takes_the_offer_of_an_undo_off_the_page(tmp_path):
+    store = stored(KINDS["verified_repair"], tmp_path)
+    (snapshots := tmp_path / "snapshots").mkdir()
+    backup = store.read().backup
+    store.write(backup=backup.but(snapshot=backup.snapshot.but(archive=str(snapshots / "deleted.tar.gz"))))
+    page = write_postmortem(store)
+    assert "runbook undo" in page.read_text()
+    runbook("snapshot", "prune", "--yes", code=0)
+    assert "runbook undo" not in page.read_text() and "has been deleted since" in page.read_text()
+    runbook("report", "--check", page.parent, code=0)
+
+
 def test_a_page_written_during_a_stage_says_that_it_may_be_behind():
     assert "05_execute had begun and not ended" in postmortem_of(KINDS["interrupted"], NOW, {}).cautions[0]
     assert not postmortem_of(KINDS["verified_reset"], NOW, {}).cautions
@@ -150,9 +192,9 @@ def test_equal_losses_of_two_agents_are_said_once_with_both_amounts():
 
 def test_a_repair_that_sets_a_file_aside_does_not_claim_to_have_removed_none():
     receipts = KINDS["verified_repair"]
-    assert "**0** files removed" in section(receipts, "Impact")
     aside = changed(receipts, "plan", targets=[receipts.plan.targets[0].model_copy(update={"effect": "delete"})])
-    assert "**Unknown** number of files" in section(aside, "Impact")
+    assert files_removed(receipts) == 0 and files_removed(aside) is None
+    assert "removed" not in section(aside, "Impact")
 
 
 def test_a_suspicion_is_nowhere_called_observed():

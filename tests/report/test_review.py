@@ -109,6 +109,14 @@ def test_a_try_that_was_opened_before_the_first_was_verified_is_not_a_repeat(tmp
     assert [(row["failures"], row["incidents"]) for row in Review(tmp_path).real.repeat_offenders] == [(2, 3)]
 
 
+def test_asking_twice_for_a_change_is_not_failing_twice(tmp_path):
+    for days in (0, 1):
+        saved = receipts_in("verified_repair", action="save_fact", opened=OPENED + timedelta(days=days))
+        put(tmp_path, changed(saved, "diagnosis", basis="asserted", findings=()))
+    review = Review(tmp_path)
+    assert review.real.verified == 2 and review.real.repeat_offenders == []
+
+
 def test_a_renamed_folder_that_lost_its_receipts_is_named(tmp_path):
     folder = write_postmortem(stored(on(0, "verified_repair"), tmp_path / "all")).parent
     for receipt in folder.glob("*.json"):

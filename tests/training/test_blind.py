@@ -95,7 +95,9 @@ def test_finding_nothing_without_looking_for_the_phrase_proves_nothing(tmp_path)
 
 
 def test_saving_the_fact_that_was_never_saved_is_right_too(tmp_path):
-    made = attempt(BY_NAME["never_saved"], record_in("verified_repair", tmp_path, action="save_fact"))
+    made = attempt(
+        BY_NAME["never_saved"], record_in("verified_repair", tmp_path, layer=Layer.WORKSPACE, action="save_fact")
+    )
     assert made.proof and not made.needless
 
 

@@ -57,6 +57,7 @@ def test_a_full_reset_keeps_the_memory_of_every_agent_and_shares_nothing_private
     checks = receipt(marked, incident, "06_verify")["verification"]["checks"]
     assert {(check["check"], check["subject"]) for check in checks} == {
         ("config_valid", "<install>"),
+        ("outcome_verified", "<install>"),
         *((name, f"<agent {number}>") for name in CHECKS[1:] for number in (1, 2)),
     }
     prompts = [m for request in marked.model.requests for m in request.get("messages", ()) if m["role"] != "tool"]

@@ -255,6 +255,9 @@ class Remove(_FileChange):
     def took_effect(self, job: Job) -> bool:
         return not self.real.exists()
 
+    def leaves(self, staged: Path) -> dict[Path, bytes | None]:
+        return {Path(self.path): None}
+
 
 class Append(Operation):
     """One appending write, because replacing the file could drop what a running agent adds meanwhile."""

@@ -17,6 +17,7 @@ from runbook_lib.incident.store import now, readable_records
 from runbook_lib.openclaw.install import locate
 from runbook_lib.report.document import Table
 from runbook_lib.report.timeline import fully_undone
+from runbook_lib.report.wording import FRONT
 from runbook_lib.report.words import LAYERS, View, box, lower_first, paragraph, stack
 from runbook_lib.runner.lab import lay_out_stages
 from runbook_lib.training.drills import SCENARIOS, Scenario
@@ -145,7 +146,7 @@ def attempt(puzzle: Puzzle, record: Record) -> Attempt:
     proof = right and (found.state in VERIFIED or (found.state is State.NO_INCIDENT and traced))
     remarks = [_choice(puzzle, layer, action), _outcome(record, found, right=right)]
     if right and found.state is State.NO_INCIDENT and not traced:
-        remarks.append("But no phrase was traced, so this alone could have missed a fault.")
+        remarks.append("But the missing fact was not looked for, so this alone could have missed a fault.")
     if any(step.error in tuple(State) for step in record.timeline):
         remarks.append("A stage was run out of turn, and did nothing.")
     needless = bool(record.execution) and not right and not fully_undone(record)
@@ -160,7 +161,7 @@ def _choice(puzzle: Puzzle, layer: Layer | None, action: str | None) -> str:
     if puzzle.layer is Layer.NONE:
         return "Nothing was broken, so no action was needed." if action else "Right: there was nothing to mend."
     if layer is Layer.NONE:
-        return "This missed the fault. A symptom or a phrase to trace would have shown it."
+        return "This missed the fault. Saying what the owner noticed, or which fact is missing, would have shown it."
     if layer is not puzzle.layer:
         return "The wrong layer."
     if action == puzzle.narrowest:
@@ -174,10 +175,11 @@ def _outcome(record: Record, found: Assessment, *, right: bool) -> str:
         return "It ran, and you undid it."
     if record.execution:
         return "It ran, and its checks passed." if found.state in VERIFIED else "It ran, but recovery is not proven."
+    if found.state in (State.UNCERTAIN, State.OVER_SCOPED, State.RESET_PLAN_BLOCKED):
+        why = assess(record.but(closed_at=None), now()).why  # that it was closed afterwards is not the reason
+        return f"The runbook stopped, and changed nothing: {lower_first(why)}"
     if record.closed or (record.approval and record.approval.decision == "revoked"):
         return "You said no to it, though it was the one to take." if right else "You were right to say no to it."
-    if found.state in (State.UNCERTAIN, State.OVER_SCOPED, State.RESET_PLAN_BLOCKED):
-        return f"The runbook stopped, and changed nothing: {lower_first(found.why)}"
     return "" if found.state in RESOLVED else "It has not been carried out."
 
 
@@ -193,16 +195,12 @@ The owner of the agent `main` writes to you:
 That is all that you are told. The install is a real OpenClaw in a throwaway folder, so you can do no harm. \
 Find the layer that has failed, if one has. Take the narrowest action, and prove that it worked.
 
-1. Open [01_diagnose](01_diagnose.ipynb). In its first code cell, set `fact` to a phrase that the agent should know, \
-and `wrong_fact` to one that it should not, if you have them. Then choose **Run ▸ Run All Cells**.
-2. Read the card at the bottom, and go on as it says, with Run All in each stage: [02_plan](02_plan.ipynb), \
-[03_backup](03_backup.ipynb), [04_approve](04_approve.ipynb), [05_execute](05_execute.ipynb), \
-[06_verify](06_verify.ipynb), [07_postmortem](07_postmortem.ipynb). The approval is yours to give.
-3. When you are done, or stuck, open [08_debrief](08_debrief.ipynb).
+1. Open the [start page]({front}), and choose **Run ▸ Run All Cells**. Say there what the owner has noticed, with a \
+few of the words in quotes, if there are any.
+2. Read the plan, if there is one. The approval is yours to give, and you may reject it and start again.
+3. When you are done, or stuck, open the [debrief]({debrief}).
 
-To start again, change the parameters in `01_diagnose` and run it again. That opens a new incident, and the later \
-stages follow it. Stay in the notebooks: the terminal commands that the cards offer would look at your own install, \
-not at this one.
+Stay in JupyterLab: a terminal would look at your own install, not at this one.
 
 To leave, choose **File ▸ Shut Down**. `runbook learn --blind --seed {seed}` brings you back here.
 """
@@ -220,8 +218,9 @@ def lay_out_drill(puzzle: Puzzle, seed: int) -> Path:
     """Call it inside the sandbox."""
     folder = lay_out_stages(None, name="blind")
     show = "import os\n\nfrom runbook_lib.training import blind\n\nblind.debrief_view(blind.debrief(os.environ))"
+    brief = _BRIEF.format(complaint=puzzle.complaint, seed=seed, front=FRONT, debrief=DEBRIEF)
     pages = {
-        COMPLAINT: [new_markdown_cell(_BRIEF.format(complaint=puzzle.complaint, seed=seed))],
+        COMPLAINT: [new_markdown_cell(brief)],
         DEBRIEF: [new_markdown_cell(_AFTERWARDS), new_code_cell(show)],
     }
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
@@ -242,16 +241,17 @@ def debrief_view(result: Debrief) -> View:
     else:
         headline, tone = "Not finished: the files show no fault, but no incident has proven that.", "warn"
     if puzzle.narrowest:
-        remedy = f"The fault was in {LAYERS[puzzle.layer]}, and the narrowest action was `{puzzle.narrowest}`."
+        action = f"{lower_first(ACTIONS[puzzle.narrowest].summary)} (`{puzzle.narrowest}`)"
+        remedy = f"The fault was in {LAYERS[puzzle.layer]} (`{puzzle.layer}`). The narrowest action was to {action}."
     else:
         remedy = "Nothing was broken, so there was nothing to repair."
     truth = f"{puzzle.cause} {remedy}"
     rows = [
-        (str(number), f"`{one.layer or 'unknown'}`", f"`{one.action or 'none'}`", f"`{one.state}`", one.comment)
+        (str(number), f"`{one.layer or 'unknown'}`", f"`{one.action or 'none'}`", one.comment, f"`{one.state}`")
         for number, one in enumerate(result.attempts, 1)
     ]
-    header = ("Incident", "Your layer", "Your action", "Ended at", "How it compares")
+    header = ("Incident", "Your layer", "Your action", "How it compares", "State")
     table = Table(header, rows, empty="You have opened no incident.")
-    lines = ["{}. Layer {}, action {}, ended at {}. {}".format(*row) for row in rows]
+    lines = ["{}. Layer {}, action {}. {} ({})".format(*row) for row in rows]
     verdict = View(box(f"<b>{headline}</b>{paragraph(truth).html}", tone), f"{headline}\n{truth}")
     return stack([verdict, View(table.html, "\n".join(lines))])

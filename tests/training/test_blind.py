@@ -26,7 +26,7 @@ from runbook_lib.training.drills import approve_in_sandbox, inside, staged
 from runbook_lib.training.faults import NEW_FACT, WRONG_FACT
 from tests.command import ask, runbook
 from tests.incidents import bare_install, diagnosed
-from tests.receipts import changed, receipts_in, stored, undone
+from tests.receipts import NOW, changed, receipts_in, stored, undone
 
 SEEDS = {next(puzzles_for(seed)).name: seed for seed in reversed(range(100))}
 BY_NAME = {puzzle.name: puzzle for puzzle in PUZZLES}
@@ -63,7 +63,7 @@ def record_in(state, tmp_path, **diagnosis):
         ("state", "full", "memory_unverified", "It ran, but recovery is not proven."),
         ("state", "reindex", "over_scoped", "does not fit it. The runbook stopped, and changed nothing"),
         ("index", "reindex", "verified_repair", "The wrong layer. It ran, and its checks passed."),
-        ("none", None, "no_incident", "This missed the fault. A symptom or a phrase to trace would have shown it."),
+        ("none", None, "no_incident", "This missed the fault."),
         (None, "full", "uncertain", "No layer was found or named."),
     ],
 )
@@ -83,6 +83,11 @@ def test_a_rejection_is_judged_by_what_was_rejected(action, words, tmp_path):
     assert words in attempt(DATABASE, record).comment
 
 
+def test_a_refusal_is_not_put_down_to_the_learner_who_then_closed_the_incident(tmp_path):
+    refused = record_in("over_scoped", tmp_path)
+    assert attempt(DATABASE, refused.but(closed_at=NOW)).comment == attempt(DATABASE, refused).comment
+
+
 def test_a_layer_that_was_named_in_vain_is_still_the_learners_choice():
     bare_install()
     made = attempt(DATABASE, diagnosed(symptom="drifted", layer="state").read())
@@ -91,7 +96,7 @@ def test_a_layer_that_was_named_in_vain_is_still_the_learners_choice():
 
 def test_finding_nothing_without_looking_for_the_phrase_proves_nothing(tmp_path):
     made = attempt(BY_NAME["never_saved"], record_in("no_incident", tmp_path))
-    assert not made.proof and "no phrase was traced" in made.comment
+    assert not made.proof and "was not looked for" in made.comment
 
 
 def test_saving_the_fact_that_was_never_saved_is_right_too(tmp_path):
@@ -171,8 +176,8 @@ def test_a_drill_can_be_left_taken_up_again_and_solved(toolchain):
         assert "as you left it" in second.stderr
         solved, cause, refused, right = second.stdout.splitlines()[-4:]
         assert solved == "Solved." and "only ever said" in cause
-        assert "`full`, ended at `over_scoped`" in refused and "changed nothing" in refused
-        assert "`no_incident`. Right: there was nothing to mend." in right
+        assert "action `full`" in refused and "(`over_scoped`)" in refused and "changed nothing" in refused
+        assert "Right: there was nothing to mend. (`no_incident`)" in right
     finally:
         if left := left_sandbox(seed, None):
             left.remove()

@@ -36,6 +36,24 @@ def test_a_lesson_asks_questions_that_each_have_one_right_answer(lesson):
     assert {sum(answer.right for answer in question.answers.values()) for question in questions} == {1}
 
 
+def reading_order():
+    """Each cell's words, with every answer unfolded. The link to the next lesson may name what that will explain."""
+    for lesson in lessons():
+        for cell in nbformat.read(lesson, as_version=4).cells:
+            shown = "".join(
+                output.data["text/html"] for output in cell.get("outputs", ()) if "text/html" in output.data
+            )
+            yield cell.source.split("\nNext: ")[0] if cell.cell_type == "markdown" else re.sub("<[^>]+>", " ", shown)
+
+
+def test_no_term_comes_before_the_paragraph_that_explains_it():
+    terms = "layer,session,workspace,index,exit code,runbook,scope,gate,evidence,incident,plan,dry run,target,archive"
+    parts = list(reading_order())
+    for term in [*terms.split(","), "hash", "snapshot", "canary", "post-mortem"]:
+        first = next(part for part in parts if re.search(rf"\b{term}(e?s)?\b", part.split("\n", 1)[-1], re.IGNORECASE))
+        assert re.search(rf"\*\*[^*]*{term}(e?s)?\*\*", first), f"{term}: {first}"
+
+
 def test_each_lesson_links_to_the_next():
     links = [re.findall(r"\]\((.+?)\)", cells(lesson, "markdown")[-1].source) for lesson in lessons()]
     assert links == [*([lesson.name] for lesson in lessons()[1:]), []]

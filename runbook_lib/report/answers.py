@@ -143,7 +143,7 @@ def _verified(receipts: Receipts, found: Assessment) -> tuple[Mark, str]:
     if found.state in VERIFIED and receipts.verification:
         agents = count(receipts.verification.agents, "agent")
         if left_out := [one.reason for one in receipts.verification.checks if one.result != "passed" and one.reason]:
-            return Mark("Yes", "good"), f"Every check that applies passed, for {agents}. Left out: {_some(left_out, 1)}"
+            return Mark("Yes", "good"), f"Every check that applies passed, for {agents}. {_some(left_out, 1)}"
         return Mark("Yes", "good"), f"Every check passed, for {agents}."
     if not receipts.execution:
         return Mark("Nothing to verify", "plain"), "No action has run."

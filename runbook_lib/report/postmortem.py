@@ -38,6 +38,7 @@ TWIN = "postmortem.md"
 STALE_REHEARSAL = timedelta(days=90)
 _LONG_WAIT = timedelta(minutes=30)
 _REHEARSE = "Rehearse a restore: `runbook snapshot verify ARCHIVE --rehearse`."
+_ADVICE_TO_THE_APPROVER = {"defence_lifted"}  # it comes too late once the action has run
 _AFTER_A_FAULT_IN = {
     Layer.SESSION: "Save decisions to memory as they are made, so that a new chat costs nothing.",
     Layer.INDEX: "Run `runbook check` on a schedule, to catch an index fault before a search misses.",
@@ -326,8 +327,11 @@ def _suggested_by_findings(receipts: Receipts) -> Iterator[tuple[str, str]]:
         return
     for other in sentences(f for f in diagnosis.findings if f.severity == "fault" and f.layer is not diagnosis.layer):
         yield "Run `runbook check` to see whether this other fault remains.", other
-    yield from _next_steps([finding for finding in diagnosis.findings if finding.severity == "notice"])
-    if diagnosis.layer in _AFTER_A_FAULT_IN and not is_wish(diagnosis):
+    notices = [finding for finding in diagnosis.findings if finding.severity == "notice"]
+    # Where the fact was before an action says nothing of where it is now.
+    yield from _next_steps([one for one in notices if not (receipts.execution and one.code.startswith("fact_"))])
+    was_damaged = diagnosis.action not in ACTIONS or not ACTIONS[diagnosis.action].by_choice
+    if diagnosis.layer in _AFTER_A_FAULT_IN and was_damaged:
         yield _AFTER_A_FAULT_IN[diagnosis.layer], f"The fault was placed in {LAYERS[diagnosis.layer]}."
         if diagnosis.basis == "asserted":
             yield "Watch for the symptom to come back.", "Files that did not show the fault cannot show it gone."
@@ -342,7 +346,7 @@ def _suggested_by_events(receipts: Receipts, found: Assessment) -> Iterator[tupl
     if found.state is State.RESET_PLAN_BLOCKED:
         yield "Clear what blocks the plan now, so that it cannot block a more urgent one.", "The plan was blocked."
     if plan and execution and execution.finished_at and not receipts.undone:
-        yield from _next_steps(plan.losses)
+        yield from _next_steps([loss for loss in plan.losses if loss.code not in _ADVICE_TO_THE_APPROVER])
     if execution and execution.deviations:
         yield "Find out why before running this action again.", "The result differed from the plan."
     if receipts.undos:

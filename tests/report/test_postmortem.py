@@ -9,6 +9,7 @@ import pytest
 
 from runbook_lib.actions.operations import Remove, Write
 from runbook_lib.actions.reset import _LAYER_GOES
+from runbook_lib.actions.trust_file import READ_IT
 from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.vocabulary import ACTIONS, Layer, State
 from runbook_lib.incident.assessment import assess
@@ -132,7 +133,7 @@ def test_a_check_that_did_not_apply_is_not_said_to_have_passed():
     off = {"result": "not_applicable", "reason": ReasonReceipt(code="off", text="Search is switched off.")}
     checks = [one.but(**off) if one.check == "canary_found" else one for one in receipts.verification.checks]
     verified = postmortem_of(changed(receipts, "verification", checks=checks), NOW, {}).opening[0].items[2]
-    assert verified.long == "Every check that applies passed, for 2 agents. Left out: Search is switched off."
+    assert verified.long == "Every check that applies passed, for 2 agents. Search is switched off."
 
 
 @pytest.mark.parametrize("action", [name for name, action in ACTIONS.items() if action.by_choice])
@@ -144,6 +145,18 @@ def test_a_change_that_was_only_asked_for_is_no_fault(action):
         assert "A request: " in text.splitlines()[0] and not re.search(
             "(The|reported) fault|symptom|version control", text
         )
+
+
+def test_each_decision_at_the_terminal_rewrites_the_page(tmp_path):
+    store = stored(receipts_in("approval_required"), tmp_path)
+    twin = write_postmortem(store).with_suffix(".md")
+    for command, headline in (
+        (["approve", "--confirm", "full"], "Approved, and ready to reset"),
+        (["reject"], "The approval was withdrawn"),
+        (["reject"], "The plan was rejected"),
+    ):
+        runbook(*command, store.id, "--by", "Kim", "--json", code=0)
+        assert twin.read_text().splitlines()[0].endswith(headline)
 
 
 def test_pruning_its_snapshots_takes_the_offer_of_an_undo_off_the_page(tmp_path):
@@ -285,6 +298,15 @@ def test_suggestions_follow_the_incident_and_no_cause_is_invented():
     assert "200 days old" in section(stale, "Action items")
     assert "Suggestions" in section(stale, "Action items") and "[ ]" not in section(stale, "Action items")
     assert "Not written yet: trigger, cause" in section(stale, "The operator's account")
+
+
+def test_advice_from_before_the_action_is_not_repeated_after_it():
+    receipts = changed(receipts_in("verified_repair", action="trust_file"), "plan", losses=[READ_IT])
+    [fault] = receipts.diagnosis.findings
+    notice = fault.but(code="fact_searchable", severity="notice", next="Ask the agent to search.")
+    receipts = changed(receipts, "diagnosis", findings=[fault, notice])
+    assert not re.search("reject|Ask the agent|version control", section(receipts, "Action items"))
+    assert notice.next in section(receipts.but(execution=None, verification=None), "Action items")
 
 
 @pytest.mark.parametrize(

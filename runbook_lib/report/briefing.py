@@ -31,7 +31,7 @@ _DOUBTS = {
     "suspected": "The files point to {}, but do not prove it.",
     "asserted": "The files show no fault in {}. This rests on your word alone.",
 }
-_RESULTS = {"passed": "Passed", "failed": "FAILED", "not_run": "Could not run"}
+_RESULTS = {"passed": "Passed", "failed": "FAILED", "not_run": "Could not run", "not_applicable": "Does not apply"}
 
 WRONG, HAPPENS, LOST, NARROWER, CHANGE = "What is wrong", "What happens", "What you lose", "A smaller way", "The change"
 

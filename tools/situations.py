@@ -40,7 +40,8 @@ def _official(official: Row) -> str:
     return f"deletes {_files(official['deleted'])}" + ", stops part way" * official["partial"]
 
 
-def table() -> str:
+def table(*, whole: bool) -> str:
+    """Unless it is whole, only the rows in which either side loses or misjudges something."""
     measured = {version: recordings.load(version) for version in TESTED}
     lines = []
     for version, rows in measured.items():
@@ -57,7 +58,8 @@ def table() -> str:
         cells = [f"`{name}`<br>{situation.about}"]
         for version, rows in measured.items():
             cells += [_ours(name, version, rows[name]["ours"]), _official(rows[name]["official"])]
-        lines.append(f"| {' | '.join(cells)} |")
+        if whole or any(cell.startswith("**") for cell in cells):
+            lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
 
 
@@ -90,7 +92,8 @@ def main() -> int:
     ]
     rows = [rows.get(name, {}) for rows in map(recordings.load, TESTED) for name in SITUATIONS]
     if all("ours" in row and "official" in row for row in rows):
-        PAGE.write_text(PAGE.read_text().partition(MARK)[0] + MARK + "\n" + table())
+        PAGE.write_text(PAGE.read_text().partition(MARK)[0] + MARK + "\n" + table(whole=False))
+        print(table(whole=True))
     else:
         print("Some rows are not measured yet, so the table stays as it is. Go on with --missing.")
     return 0 if all(right) else 1

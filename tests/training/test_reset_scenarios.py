@@ -17,7 +17,7 @@ from tests.command import assert_shares_nothing, contents, runbook
 from tests.incidents import at_approval, bare_install
 
 NEW, OLD = TESTED
-# The drills that end verified are in test_resets.py and test_packaging.py.
+# The drills that end verified are in actions/test_reset.py and test_packaging.py.
 REASONS = {
     ("healthy", NEW): "nothing_is_broken",
     ("contradiction", NEW): "layer_contradicts_symptom",

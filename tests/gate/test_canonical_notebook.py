@@ -13,7 +13,7 @@ from runbook_lib.places import notebook_folder
 NOTEBOOK = notebook_folder() / "canonical_cases.ipynb"
 CELLS = [cell for cell in nbformat.read(NOTEBOOK, as_version=4).cells if cell.cell_type == "code"]
 SETUP, SHOWN = CELLS[:2], CELLS[2:]
-CASES = json.loads((Path(__file__).parent / "cases/canonical.json").read_bytes())
+CASES = json.loads((Path(__file__).parents[1] / "cases/canonical.json").read_bytes())
 
 
 def test_there_is_one_cell_for_each_case_and_one_for_the_missing_workspace():

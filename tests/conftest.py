@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from runbook_lib.openclaw.container_engine import ENGINES
 from runbook_lib.openclaw.releases import TESTED
+from runbook_lib.training.contained import in_container
 from runbook_lib.training.sandbox import Sandbox
 from runbook_lib.training.toolchain import cache_folder, obtain
 
@@ -52,6 +54,11 @@ def away_from_real_installs(tmp_path_factory):
             (base / "openclaw").write_text("#!/bin/sh\necho 'Use the sandbox fixture.' >&2\nexit 127\n")
             (base / "openclaw").chmod(0o755)
             patch.setenv("PATH", str(base), prepend=os.pathsep)
+        # An install with another machine's paths makes us ask the engines. These have no containers.
+        (base / "engines").mkdir()
+        for engine in ENGINES:
+            (base / "engines" / engine).symlink_to(shutil.which("true"))
+        patch.setenv("PATH", str(base / "engines"), prepend=os.pathsep)
         yield
 
 
@@ -90,6 +97,15 @@ def make_sandbox(tmp_path_factory):
 @pytest.fixture
 def sandbox(toolchain, make_sandbox):
     return make_sandbox(toolchain.version, agents=2)
+
+
+@pytest.fixture
+def contain(make_sandbox):
+    """Moves a sandbox into a real Podman container, which is not started. All of it is removed after the test."""
+    if not (podman := shutil.which("podman", path=USER_ENVIRONMENT["PATH"])):
+        pytest.skip("Podman is not installed")
+    with ExitStack() as cleanup:
+        yield lambda sandbox: cleanup.enter_context(in_container(sandbox, Path(podman)))
 
 
 @pytest.fixture(scope="session")

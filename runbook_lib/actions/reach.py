@@ -12,6 +12,7 @@ from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.databases import is_damaged
 from runbook_lib.openclaw.gateway import foreign_unit
 from runbook_lib.openclaw.install import SHARED_DATABASE, STATE_NAMES, Install, neighbours_of
+from runbook_lib.openclaw.mounts import is_unmounted
 from runbook_lib.openclaw.reset import needs_sound_database, needs_valid_config
 from runbook_lib.paths import contains, within
 
@@ -49,6 +50,12 @@ FOREIGN_SERVICE = reason(
     "As root, OpenClaw would take this system-wide unit for this install's gateway, and try to stop it.",
     "Hide it with `systemctl disable`, which leaves it running. Resume, then enable it again."
     " If it does serve this install, stop it instead, and start it afterwards.",
+)
+UNMOUNTED = reason(
+    "target_unmounted",
+    "Parts of the install lie outside every mount of the container, where no snapshot can hold them.",
+    "Mount them first, as `runbook check` says.",
+    unit="paths",
 )
 _DOUBTS = {
     "guessed": reason(
@@ -148,6 +155,8 @@ def known_failures(install: Install, scope: str, *, accepted: bool | None) -> li
         failures.append(PROFILE_AMBIGUOUS)
     if scope != "config" and (unit := foreign_unit(install)):
         failures.append(FOREIGN_SERVICE.about("<system unit>", unit))
+    if unmounted := [install.inside(path) for path in install.roots if is_unmounted(path)]:
+        failures.append(UNMOUNTED.listing(list(map(str, unmounted))))
     damaged = is_damaged(install.database)
     if damaged and needs_sound_database(install):
         failures.append(DATABASE_IN_THE_WAY.about(SHARED_DATABASE, install.database))

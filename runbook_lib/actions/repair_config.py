@@ -19,7 +19,7 @@ from runbook_lib.gate.findings import CAUSES
 from runbook_lib.gate.reasons import Finding, Option, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.versions import Version, distinct
-from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of
+from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of, strings_in
 from runbook_lib.openclaw.config_text import Files, Setting, applied, descend, digest_at, masked, parse_setting
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import memory_files
@@ -145,7 +145,7 @@ def _edited(install: Install, start: _Candidate, settings: Sequence[Setting]) ->
         wanted = setting.made_in(wanted)
         if setting.value is not None and not digest_at(wanted, setting.key):  # a position far past a list's end
             return None
-    files = applied(start.files, install.config.path, settings)
+    files = applied(start.files, install.config.path, settings, install.host.paths)
     if install_with(install, files).config.written != wanted:
         return None
     expected = tuple(ExpectedSetting(key=key, digest=digest_at(wanted, key)) for key, _ in settings)
@@ -211,7 +211,10 @@ def _implied_settings(faults: Iterable[Finding], install: Install) -> Iterator[s
             yield fault.setting
         elif fault.agent and fault.code in ("workspace_misplaced", "workspace_maybe_misplaced"):
             agent, shared = install.agent(fault.agent), install.config.get("agents.defaults.workspace")
-            alone, folder = len(install.agents) == 1, json.dumps(fault.paths[0], ensure_ascii=False)
+            alone, folder = (
+                len(install.agents) == 1,
+                json.dumps(str(install.inside(fault.paths[0])), ensure_ascii=False),
+            )
             # Other agents' workspaces may lie below the default one, so that moves only for a lone agent.
             if alone and agent.settings.get("workspace") in (None, shared):
                 yield f"agents.defaults.workspace={folder}"
@@ -266,8 +269,11 @@ def _named(situation: Situation, label: str) -> _Candidate | None:
 
 def _complaint(situation: Situation, files: Files) -> str | None:
     """None if OpenClaw accepts the config with these files."""
-    if install_with(situation.install, files).config.problem:
+    if (config := install_with(situation.install, files).config).problem:
         return "It, or a file that it includes, is absent or not JSON5."
+    paths, new = config.paths, set(strings_in(config.data)) - set(strings_in(situation.install.config.data))
+    if ours := sorted(filter(paths.is_host_path, new)):
+        return "\n".join(f"{path} is this machine's path. The container's is {paths.to_inside(path)}" for path in ours)
     planned = {one.path: (one.before, one.after) for one in situation.earlier if isinstance(one, WriteConfig)}
     changes = {str(path): (digest_of(path), hashlib.sha256(data).hexdigest()) for path, data in _changed(files).items()}
     if changes == planned:  # it has been asked already

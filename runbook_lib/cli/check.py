@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from runbook_lib.cli.common import agent_option, emit, fact_option, json_flag, profile_option, wrong_fact_option
+from runbook_lib.cli.common import (
+    agent_option,
+    chosen_install,
+    emit,
+    fact_option,
+    json_flag,
+    profile_option,
+    wrong_fact_option,
+)
 from runbook_lib.errors import GateClosed
 from runbook_lib.text import at_most, printable
 
@@ -58,9 +66,8 @@ def _check(options: Options, *, as_json: bool) -> "list[Finding]":
     from runbook_lib.diagnosis import diagnose
     from runbook_lib.diagnosis.summary import summary_of
     from runbook_lib.gate.choice import choose, first_failing
-    from runbook_lib.openclaw.install import require_install
 
-    install = require_install(os.environ, options["profile"])
+    install = chosen_install(options["profile"])
     findings, right, wrong, memories = diagnose(install, **{k: v for k, v in options.items() if k != "profile"})
     choice, fault, summary = choose(findings), first_failing(findings), summary_of(memories)
     if as_json:
@@ -87,7 +94,7 @@ def _wrapped(text: str, indent: str = "  ") -> list[str]:
 
 def _command(verb: str, options: Options) -> str:
     words = ["runbook", verb]
-    for name, value in options.items():
+    for name, value in (options | {"container": os.environ.get("RUNBOOK_CONTAINER")}).items():
         if value and (verb, name) != ("run", "session"):
             words.append(f"--{name.replace('_', '-')}")
             if value is not True:

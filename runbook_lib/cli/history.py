@@ -13,6 +13,7 @@ import click
 from runbook_lib.cli.common import (
     agent_option,
     backup_dir_option,
+    chosen_install,
     emit,
     json_flag,
     profile_option,
@@ -43,11 +44,10 @@ def history(
     from runbook_lib.dates import parse_when
     from runbook_lib.incident.history import history_of
     from runbook_lib.incident.request import parse_request
-    from runbook_lib.openclaw.install import require_install
 
     start = None if since is None else parse_when(since).start
     request = parse_request(files=[file] if file else [], agent=agent, backup_dir=backup_dir, profile=profile)
-    install = require_install(os.environ, profile)
+    install = chosen_install(profile)
     changes = history_of(install, request, since=start)
     shown = list(changes if start else islice(changes, _LATEST))
     more = next(changes, None) is not None
@@ -79,6 +79,7 @@ def _command(change: "Change", profile: str | None, backup_dir: Path | None, nam
         "--from": change.before and change.before.label,
         "--agent": name_agent and change.note.agent.id,
         "--profile": profile,
+        "--container": os.environ.get("RUNBOOK_CONTAINER"),
         "--backup-dir": backup_dir,
     }
     words = [word for option, value in options.items() if value for word in (option, str(value))]

@@ -85,7 +85,8 @@ def open_incident(options: dict[str, object], *, as_json: bool, preview: bool = 
         print("No incident was opened, and nothing was changed.")
         sys.exit(GateClosed.exit_code)
     case = Case.open(request)
-    say(f"Incident {case.id}")
+    container = case.read().request.container
+    say(f"Incident {case.id}" + (f", in the container {container}" if container else ""))
     _go_on(case, request, as_json=as_json)
 
 
@@ -190,7 +191,6 @@ def status(incident: str | None, as_json: bool) -> None:
 def lab(arguments: tuple[str, ...], profile: str | None, openclaw: str | None) -> None:
     """Open the start page in JupyterLab, for a new incident or an open one."""
     from runbook_lib.incident.case import Case, reports_root
-    from runbook_lib.openclaw.host import find_program
     from runbook_lib.openclaw.install import locate
     from runbook_lib.report.wording import FRONT
     from runbook_lib.runner.lab import lay_out_stages, open_lab
@@ -198,10 +198,12 @@ def lab(arguments: tuple[str, ...], profile: str | None, openclaw: str | None) -
     options = list(arguments)
     case = Case(options.pop(0)) if options and not options[0].startswith("-") else None
     # Kernels start in the folder of working copies, so relative places are settled here.
+    if case and (container := case.read().request.container):
+        os.environ["RUNBOOK_CONTAINER"] = container
     install = locate(os.environ, profile)
     os.environ.update(install.selector, RUNBOOK_REPORTS=str(reports_root(install)), RUNBOOK_PROFILE=profile or "")
     if openclaw:
-        os.environ["RUNBOOK_OPENCLAW"] = str(find_program(openclaw, os.environ))
+        os.environ["RUNBOOK_OPENCLAW"] = str(install.host.with_program(openclaw).program)
     folder = lay_out_stages(case.id if case else None)
     os.environ["RUNBOOK_HOME"] = str(folder.parent.parent)
     say(f"Working copies: {folder}")

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from runbook_lib.cli.common import backup_dir_option, emit, json_flag, profile_option, program_option, say
+from runbook_lib.cli.common import (
+    backup_dir_option,
+    chosen_install,
+    emit,
+    json_flag,
+    profile_option,
+    program_option,
+    say,
+)
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.paths import real
 from runbook_lib.text import printable
@@ -37,12 +45,11 @@ def app() -> None:
 def create(memory: bool, backup_dir: Path | None, profile: str | None, as_json: bool) -> None:
     """Snapshot the whole install, and read it back. A running gateway is not disturbed."""
     from runbook_lib import snapshot
-    from runbook_lib.openclaw.install import require_install
     from runbook_lib.openclaw.snapshot_paths import MEMORY_ONLY, WHOLE_INSTALL, memory_only, whole_install
     from runbook_lib.places import snapshot_folder
     from runbook_lib.progress import progress_bar
 
-    install, folder = require_install(os.environ, profile), snapshot_folder(backup_dir)
+    install, folder = chosen_install(profile), snapshot_folder(backup_dir)
     label, roots = (MEMORY_ONLY, memory_only(install)) if memory else (WHOLE_INSTALL, whole_install(install))
     for agent in install.agents:
         if not os.path.isdir(agent.workspace):
@@ -170,13 +177,11 @@ def _stored(backup_dir: Path | None) -> list["Stored"]:
 
 def _rehearse(archive: Path, to: Path | None, profile: str | None, openclaw: str | None) -> list["Result"]:
     from runbook_lib.incident.store import record_rehearsal
-    from runbook_lib.openclaw.host import Host, find_program, packaged_version
-    from runbook_lib.openclaw.install import locate
+    from runbook_lib.openclaw.install import connect
     from runbook_lib.openclaw.rehearsal import rehearse
     from runbook_lib.places import scratch_folder
 
-    program = find_program(openclaw, os.environ)
-    live = locate(os.environ, profile, packaged_version(program)).on(Host(os.environ, program))
+    live = connect(os.environ, profile, openclaw)
     with scratch_folder() as scratch:
         results = rehearse(archive, live, real(to or scratch))
     if failed := [result for result in results if not result.passed]:

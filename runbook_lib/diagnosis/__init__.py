@@ -22,8 +22,10 @@ from runbook_lib.gate.reasons import Finding
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import Config
+from runbook_lib.openclaw.container import UnknownHost
 from runbook_lib.openclaw.databases import holdings, is_damaged
 from runbook_lib.openclaw.install import SHARED_DATABASE, Install
+from runbook_lib.openclaw.mounts import is_unmounted
 from runbook_lib.openclaw.policy import agent_in
 from runbook_lib.openclaw.records import release_mismatch
 
@@ -49,11 +51,18 @@ def diagnose(
     """Every agent is examined; `agent` and `session` narrow the trace. The last two are `config validate`'s answer."""
     asked, others = _memories(install, agent, session)
     memories = sorted(asked + others, key=lambda memory: memory.agent.number)
+    if isinstance(install.host, UnknownHost):
+        return Diagnosis([found("container_unknown", INSTALL, install.host.evidence)], [], [], [])
+    if is_unmounted(install.state):
+        return Diagnosis([found("memory_unmounted", INSTALL, [install.inside(install.state)])], [], [], [])
     if mismatch := release_mismatch(install):  # the files would be judged by rules that do not apply to them
         code = "upgrade_unfinished" if mismatch.program_is_newer else "release_too_old"
         return Diagnosis([found(code, INSTALL, mismatch.evidence, paths=[install.config.path])], [], [], [])
     findings = list(_install_findings(install, memories, removed_on_purpose, config_accepted, config_complaint))
     right, wrong = _trails(asked, fact), _trails(asked, wrong_fact)
+    # What cannot be read from here may hold the fact, or the wrong one.
+    if any(map(is_unmounted, (memory.agent.workspace for memory in asked))):
+        right, wrong = [trail for trail in right if trail.saved], [trail for trail in wrong if trail.saved]
     if right:
         findings += fact_findings(right, _trails(others, fact), on_purpose=removed_on_purpose)
     if wrong:
@@ -146,10 +155,15 @@ def _agent_database_fault(memory: Memory) -> Finding | None:
 def _memory_findings(
     memory: Memory, copies: list[Config], *, on_purpose: bool, index_readable: bool
 ) -> Iterator[Finding]:
+    agent, install = memory.agent, memory.install
+    if lost := [install.inside(path) for path in (agent.workspace, *agent.databases) if is_unmounted(path)]:
+        yield found("memory_unmounted", agent.workspace_role, lost, agent=agent)
     # A path that only the gateway can resolve may be right, although it leads nowhere from here.
     may_be_right = on_purpose if os.path.isdir(memory.agent.workspace) else memory.agent.doubt
     if not may_be_right and (elsewhere := misplaced(memory, copies)):
         yield elsewhere
+        return
+    if lost:
         return
     losses = list(loss_findings(memory, on_purpose=on_purpose))
     yield from losses

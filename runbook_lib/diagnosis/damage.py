@@ -10,7 +10,7 @@ from runbook_lib.diagnosis.evidence import Memory, found
 from runbook_lib.files import children
 from runbook_lib.gate.reasons import Finding
 from runbook_lib.openclaw.agents import DATABASE_NAME
-from runbook_lib.openclaw.config import BOOKKEEPING, READ_FAILED, Config, copies_of, dig, read_config
+from runbook_lib.openclaw.config import BOOKKEEPING, READ_FAILED, Config, copies_of, dig
 from runbook_lib.openclaw.install import Install, profile_state
 from runbook_lib.openclaw.memory import hash_of, is_blank, is_canary, memory_files, read_note, read_text
 from runbook_lib.openclaw.records import was_in_use, written_configs
@@ -50,7 +50,7 @@ def config_fault(install: Install, accepted: bool | None, complaint: str) -> Fin
 
 def usable_copies(install: Install) -> list[Config]:
     """Newest first."""
-    copies = (read_config(path, install.environ) for path in copies_of(install.config.path))
+    copies = (install.read_config(path) for path in copies_of(install.config.path))
     return [copy for copy in copies if not copy.problem and not install.objections(copy)]
 
 
@@ -126,7 +126,8 @@ def misplaced(memory: Memory, copies: list[Config]) -> Finding | None:
     taken = {os.path.realpath(workspace) for workspace in install.workspaces}
 
     def free(folders: list[Path]) -> list[Path]:
-        return [folder for folder in dict.fromkeys(folders) if os.path.realpath(folder) not in taken]
+        seen = filter(install.host.paths.to_inside, dict.fromkeys(folders))  # a container has only its mounts
+        return [folder for folder in seen if os.path.realpath(folder) not in taken]
 
     # Notes written since may hide the mistake; then only a folder that the config once named counts.
     proven = [folder for folder in free(earlier + usual + beside if bare else earlier) if has_indexed_notes(folder)]
@@ -135,7 +136,7 @@ def misplaced(memory: Memory, copies: list[Config]) -> Finding | None:
     if not real:
         return None
     code = "workspace_misplaced" if proven else "workspace_maybe_misplaced"
-    lines = f"The config names {agent.workspace}", f"The memory is in {real}"
+    lines = f"The config names {install.inside(agent.workspace)}", f"The memory is in {install.inside(real)}"
     return found(code, agent.workspace_role, lines, agent=agent, paths=[real])
 
 

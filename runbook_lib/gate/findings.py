@@ -65,6 +65,16 @@ _ROWS = (
     _row("release_too_old", Layer.STATE, "fault", None,
          "The files were written by a newer OpenClaw than the program. Nothing is wrong with them.",
          "Install the newer release, or put it first on PATH. Change nothing in the files."),
+    _row("container_unknown", Layer.NONE, "suspicion", None,
+         "This install looks like a container's, but which container uses it, and with which mounts, is unknown."
+         " So is where its notes lie, and nothing was judged.",
+         "Make `docker ps` or `podman ps` work, or name it with --container; `docker compose create` brings back one"
+         " that was removed. If OpenClaw now runs on this machine itself, give --container none."),
+    _row("memory_unmounted", Layer.WORKSPACE, "fault", None,
+         "This lies outside every mount of the container. It is in no snapshot, and goes when the container is"
+         " removed or updated.",
+         "Do not remove the container. Copy the folder out with `docker cp NAME:FOLDER DIR` or `podman cp`, then"
+         " create the container again with DIR mounted at FOLDER."),
     _row("database_unknown", Layer.NONE, "suspicion", None,
          "A database cannot be read, or its tables are not the ones that the runbook knows.",
          "May you read the file, and did a newer OpenClaw or another program write it?"),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from runbook_lib import snapshot
@@ -11,8 +12,10 @@ from runbook_lib.incident.receipts import Step
 from runbook_lib.incident.record import Record, SavedSnapshot
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import Store, install_id, last_rehearsal, new_id, now
-from runbook_lib.openclaw.host import Host, Owner, find_program, owner_if_root, packaged_version
-from runbook_lib.openclaw.install import Install, locate, require_install, selector_of
+from runbook_lib.openclaw.container import ContainerHost, require_owner
+from runbook_lib.openclaw.container_engine import find_container
+from runbook_lib.openclaw.host import Host, Owner, owner_if_root
+from runbook_lib.openclaw.install import Install, connect, existing, install_on, locate, selector_of
 from runbook_lib.paths import contains
 from runbook_lib.places import runbook_home, snapshot_folder
 from runbook_lib.progress import progress_bar
@@ -25,7 +28,7 @@ class Case(Store):
         self.stage: Step | None = None  # the entry of the timeline that a notebook began with this object
         self._index: Snapshot | None = None
         recorded, current = self.read().selector, selector_of(os.environ)
-        if recorded != current:
+        if recorded != current and not self.read().request.container:
             raise UsageError(
                 "other_install",
                 "This incident belongs to another install than the one that this environment selects.",
@@ -36,9 +39,11 @@ class Case(Store):
     @classmethod
     def open(cls, request: Request) -> "Case":
         """Open a new incident. Bad input is refused before anything is written."""
-        install = require_install(os.environ, request.profile)
-        program = find_program(request.openclaw, os.environ)
-        install = locate(os.environ, request.profile, packaged_version(program))
+        existing(locate(os.environ, request.profile, container=request.container))
+        install = connect(os.environ, request.profile, request.openclaw, request.container)
+        host = install.host
+        if host.address:
+            require_owner(install.state)
         agent = install.agent(request.agent).id if request.agent else None
         incident = new_id()
         record = Record(
@@ -46,8 +51,11 @@ class Case(Store):
             install=install_id(install.state),
             drill=bool(os.environ.get("RUNBOOK_DRILL")),
             opened_at=now(),
-            request=request.model_copy(update={"openclaw": str(program), "agent": agent}),
+            request=request.but(
+                openclaw=str(host.program), agent=agent, container=host.address, profile=install.profile
+            ),
             selector=dict(install.selector),
+            mounts=_mounts_of(host),
             state_folder=str(install.state),
             working_folder=os.getcwd(),
             owner=owner_if_root(install.state),
@@ -60,10 +68,23 @@ class Case(Store):
     def resolve(self, record: Record | None = None) -> Install:
         """The install as it is now, with its host. A stage does this once, and passes it on."""
         record = record or self.read()
-        program = Path(record.request.openclaw or "openclaw")
-        version = record.diagnosis.version if record.diagnosis else packaged_version(program)
+        host = self.host(record)
+        return install_on(host, record.request.profile, record.diagnosis.version if record.diagnosis else host.release)
+
+    def host(self, record: Record) -> Host:
+        """The one that it was opened on, whatever the environment names now."""
+        host = Host(dict(os.environ))
+        if name := record.request.container:
+            host = replace(ContainerHost.of(find_container(name, os.environ)), user_of=Path(record.state_folder))
+        if _mounts_of(host) != record.mounts:
+            raise UsageError(
+                "other_install",
+                "The container now has other mounts than when this incident was opened.",
+                "Create it again with those, or open a new incident.",
+                detail="\n".join(f"{outside} at {inside}" for inside, outside in record.mounts.items()),
+            )
         owner = record.owner and Owner(*record.owner, since_ns=int(record.opened_at.timestamp() - 1) * 10**9)
-        return locate(os.environ, record.request.profile, version).on(Host(dict(os.environ), program, owner or None))
+        return replace(host, program=Path(record.request.openclaw or "openclaw"), owner=owner or None)
 
     def open_snapshot(self, saved: SavedSnapshot) -> Snapshot:
         """Reading a large index takes a while, and one action asks for it many times."""
@@ -93,6 +114,10 @@ class Case(Store):
             )
         self.write(archives=(*self.read().archives, str(taken.archive)))
         return SavedSnapshot(archive=str(taken.archive), taken_at=taken.created, files=taken.files, bytes=taken.bytes)
+
+
+def _mounts_of(host: Host) -> dict[str, str]:
+    return {str(mount.inside): str(mount.outside) for mount in host.paths.mounts or ()}
 
 
 def reports_root(install: Install) -> Path:

@@ -181,6 +181,7 @@ class Record(Receipts):
     record_format: Literal[2] = 2
     request: Request
     selector: dict[str, str]  # the environment that chose the install
+    mounts: dict[str, str] = {}  # of its container: this machine's path for each of the container's
     state_folder: str
     working_folder: str
     reports_folder: str

@@ -20,6 +20,7 @@ class Request(Model):
     agent: str | None = None
     keep: tuple[Layer, ...] | None = None  # None: all but the failed layer
     profile: str | None = None
+    container: str | None = None  # in an open incident, with its engine
     openclaw: str | None = None
     backup_dir: str | None = None
     openclaw_backup: str | None = None  # `create`, or an existing archive
@@ -52,7 +53,7 @@ class Request(Model):
 
 
 _CHOICES: dict[str, Iterable[str]] = {"symptom": SYMPTOMS, "layer": Layer, "action": ACTIONS}
-_FROM_ENVIRONMENT = ("profile", "openclaw", "backup_dir")
+_FROM_ENVIRONMENT = ("profile", "container", "openclaw", "backup_dir")
 _SWITCH = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 

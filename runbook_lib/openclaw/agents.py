@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from runbook_lib.files import children
 from runbook_lib.openclaw.config import MAX_CONFIG_BYTES, Config, copies_of, read_config, text_of
 from runbook_lib.openclaw.databases import rows
+from runbook_lib.openclaw.mounts import PathMap
 from runbook_lib.openclaw.releases import Dialect
 
 # Why a workspace path may not be the one that the agent really uses.
@@ -68,8 +69,12 @@ class Agent:
 class Surroundings(NamedTuple):
     dialect: Dialect
     environ: Mapping[str, str]
-    home: Path
-    state: Path
+    home: Path  # as OpenClaw names it
+    state: Path  # likewise
+    paths: PathMap
+
+    def path(self, text: str | Path) -> Path:
+        return self.paths.to_host(expand_home(str(text), self.home))
 
 
 def expand_home(text: str, home: Path) -> Path:
@@ -81,7 +86,7 @@ def expand_home(text: str, home: Path) -> Path:
 def guess_config(broken: Config, environ: Mapping[str, str]) -> Config:
     """The best stand-in for an unusable config: its newest readable copy, else what its text still says."""
     for copy in copies_of(broken.path):
-        if not (config := read_config(copy, environ)).problem:
+        if not (config := read_config(copy, environ, paths=broken.paths)).problem:
             return config
     if broken.problem in ("unparsable", "bad_include"):
         with broken.path.open(encoding="utf-8", errors="replace") as stream:
@@ -104,15 +109,15 @@ def agents_of(config: Config, around: Surroundings, *, guessed: bool = False) ->
             workspace = f"{shared}/{name}" if shared else str(around.state / f"workspace-{name}")
         folder = around.state / "agents" / name
         moved = text_of(config.get("session.store")).replace("{agentId}", name)
-        store = expand_home(moved, around.home) if moved else folder / "sessions/sessions.json"
+        store = around.path(moved or folder / "sessions/sessions.json")
         agents.append(
             Agent(
                 id=name,
                 number=number,
-                workspace=expand_home(workspace, around.home),
-                directory=expand_home(text_of(entry.get("agentDir")) or str(folder / "agent"), around.home),
-                database=folder / "agent" / DATABASE_NAME,
-                sessions=folder / "sessions",
+                workspace=around.path(workspace),
+                directory=around.path(text_of(entry.get("agentDir")) or folder / "agent"),
+                database=around.path(folder / "agent" / DATABASE_NAME),
+                sessions=around.path(folder / "sessions"),
                 store=store,
                 chat_database=_chat_database(store, name, heir) if around.dialect.chats_in_database else None,
                 entry=key,
@@ -168,7 +173,7 @@ def _heir(config: Config, roster: _Roster, dialect: Dialect) -> str | None:
 
 
 def _default_workspace(around: Surroundings) -> str:
-    dialect, environ, home, state = around
+    dialect, environ, home, state, _ = around
     if moved := environ.get("OPENCLAW_WORKSPACE_DIR", "").strip():
         # OpenClaw does not expand `~` here, so such a value is a relative path.
         return os.path.join(".", moved)

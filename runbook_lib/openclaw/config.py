@@ -10,6 +10,7 @@ from typing import Any, Literal
 import pyjson5
 
 from runbook_lib.files import children
+from runbook_lib.openclaw.mounts import LOCAL, PathMap
 from runbook_lib.openclaw.releases import COMMON_SECTIONS, DIALECTS, TESTED, Dialect
 
 MAX_CONFIG_BYTES = 16 * 2**20
@@ -29,6 +30,7 @@ class Config:
     includes: tuple[Path, ...] = ()
     problem: Problem | None = None
     written: Mapping[str, Any] = field(default_factory=dict)  # includes merged, variables as they stand
+    paths: PathMap = LOCAL  # from those that it names to this machine's
 
     def get(self, key: str) -> Any:
         return dig(self.data, key)
@@ -77,19 +79,16 @@ def put(data: dict[str, Any], key: str, value: Any) -> None:
 
 
 def read_config(
-    path: Path, environ: Mapping[str, str], *, folder: Path | None = None, files: Mapping[Path, bytes] = {}
+    path: Path, environ: Mapping[str, str], *, files: Mapping[Path, bytes] = {}, paths: PathMap = LOCAL
 ) -> Config:
-    """Read `path`; damage is reported, not raised. Includes are relative to `folder`, by default its own.
-
-    `files` stand in for those on disk.
-    """
+    """Read `path`; damage is reported, not raised. `files` stand in for those on disk."""
     includes: list[Path] = []
     try:
-        data = _expand(_parse(path, files), folder or path.parent, files, includes, depth=0)
+        data = _expand(_parse(path, files), path, files, paths, includes, depth=0)
     except _UnusableError as error:
-        return Config(path, includes=tuple(includes), problem="bad_include" if includes else error.problem)
+        return Config(path, includes=tuple(includes), problem="bad_include" if includes else error.problem, paths=paths)
     if not isinstance(data, dict):
-        return Config(path, includes=tuple(includes), problem="unparsable")
+        return Config(path, includes=tuple(includes), problem="unparsable", paths=paths)
     blocks = (dig(data, "env"), dig(data, "env.vars"))
     own = {k: v for block in blocks if isinstance(block, dict) for k, v in block.items() if isinstance(v, str)}
     variables = {**own, **environ}
@@ -98,7 +97,7 @@ def read_config(
         return match[0][1:] if match[1] else variables.get(match[2]) or match[0]
 
     settings = with_strings(data, lambda text: _VARIABLE.sub(filled, text))
-    return Config(path, settings, tuple(dict.fromkeys(includes)), written=data)
+    return Config(path, settings, tuple(dict.fromkeys(includes)), written=data, paths=paths)
 
 
 def copies_of(path: Path) -> list[Path]:
@@ -129,12 +128,14 @@ def _parse(path: Path, files: Mapping[Path, bytes]) -> Any:
         raise _UnusableError("unparsable") from None
 
 
-def _expand(value: Any, folder: Path, files: Mapping[Path, bytes], includes: list[Path], depth: int) -> Any:
+def _expand(
+    value: Any, file: Path, files: Mapping[Path, bytes], paths: PathMap, includes: list[Path], depth: int
+) -> Any:
     if isinstance(value, list):
-        return [_expand(item, folder, files, includes, depth) for item in value]
+        return [_expand(item, file, files, paths, includes, depth) for item in value]
     if not isinstance(value, dict):
         return value
-    siblings = {k: _expand(v, folder, files, includes, depth) for k, v in value.items() if k != "$include"}
+    siblings = {k: _expand(v, file, files, paths, includes, depth) for k, v in value.items() if k != "$include"}
     if "$include" not in value:
         return siblings
     names = value["$include"] if isinstance(value["$include"], list) else [value["$include"]]
@@ -142,8 +143,8 @@ def _expand(value: Any, folder: Path, files: Mapping[Path, bytes], includes: lis
     for name in names:
         if not isinstance(name, str) or "\0" in name or depth >= _MAX_INCLUDE_DEPTH:
             raise _UnusableError("bad_include")
-        includes.append(included := Path(os.path.normpath(folder / name)))
-        merged = _merge(merged, _expand(_parse(included, files), included.parent, files, includes, depth + 1))
+        includes.append(included := paths.named_in(file, name))
+        merged = _merge(merged, _expand(_parse(included, files), included, files, paths, includes, depth + 1))
     return _merge(merged, siblings) if siblings else merged
 
 

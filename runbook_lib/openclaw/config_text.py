@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
@@ -13,6 +12,7 @@ import pyjson5
 
 from runbook_lib.files import bytes_in
 from runbook_lib.openclaw.config import strings_in
+from runbook_lib.openclaw.mounts import LOCAL, PathMap
 
 Files = dict[Path, bytes]
 
@@ -88,6 +88,11 @@ def digest_at(data: Any, key: Sequence[str]) -> str | None:
     return hashlib.sha256(json.dumps([key, data], sort_keys=True).encode()).hexdigest()
 
 
+class _Root(NamedTuple):
+    file: Path
+    paths: PathMap
+
+
 class _Place(NamedTuple):
     """One of the values that OpenClaw merges into a setting."""
 
@@ -95,15 +100,16 @@ class _Place(NamedTuple):
     key: tuple[str, ...]  # within that file
     node: Node
     text: str
+    paths: PathMap
 
     @property
     def opener(self) -> str:
         return self.text[self.node.start]
 
 
-def applied(files: Files, root: Path, settings: Iterable[Setting]) -> Files:
+def applied(files: Files, config: Path, settings: Iterable[Setting], paths: PathMap = LOCAL) -> Files:
     """`files` with the settings made. Whatever is not in `files` is read from the disk, and must parse."""
-    files = dict(files)
+    files, root = dict(files), _Root(config, paths)
     for key, value in settings:
         if value is None:
             _remove(files, root, key)
@@ -112,7 +118,7 @@ def applied(files: Files, root: Path, settings: Iterable[Setting]) -> Files:
     return files
 
 
-def _set(files: Files, root: Path, key: tuple[str, ...], value: str) -> None:
+def _set(files: Files, root: _Root, key: tuple[str, ...], value: str) -> None:
     places, missing = _places(files, root, key)
     if missing or len(places) == 1 or not value.startswith(("{", "[")):
         _edit(files, places[-1], missing, value)
@@ -123,7 +129,7 @@ def _set(files: Files, root: Path, key: tuple[str, ...], value: str) -> None:
     _edit(files, definitions[0], (), value)
 
 
-def _remove(files: Files, root: Path, key: tuple[str, ...]) -> None:
+def _remove(files: Files, root: _Root, key: tuple[str, ...]) -> None:
     """From every file that defines it, since an earlier definition would show through."""
     in_list = _places(files, root, key[:-1])[0][-1].opener == "["
     while definitions := _definitions(files, root, key):
@@ -132,14 +138,14 @@ def _remove(files: Files, root: Path, key: tuple[str, ...]) -> None:
             return
 
 
-def _definitions(files: Files, root: Path, key: tuple[str, ...]) -> list[_Place]:
+def _definitions(files: Files, root: _Root, key: tuple[str, ...]) -> list[_Place]:
     parents, missing = _places(files, root, key[:-1])
     return [] if missing else _members(parents, key[-1])
 
 
-def _places(files: Files, root: Path, key: tuple[str, ...]) -> tuple[list[_Place], tuple[str, ...]]:
+def _places(files: Files, root: _Root, key: tuple[str, ...]) -> tuple[list[_Place], tuple[str, ...]]:
     """Where as much of `key` as exists is defined, in the order of merging; and the rest of the key."""
-    places = _in_force(_expanded(files, _top_of(files, root)))
+    places = _in_force(_expanded(files, _top_of(files, *root)))
     for depth, part in enumerate(key):
         below = [place for member in _members(places, part) for place in _expanded(files, member)]
         if not below:
@@ -165,7 +171,7 @@ def _expanded(files: Files, place: _Place) -> list[_Place]:
     """What an `$include` stands for: its files in their order, then the keys beside it."""
     include = place.node.members.get(_INCLUDE)
     names = list(strings_in(pyjson5.decode(place.text[include.start : include.end]))) if include else []
-    tops = (_top_of(files, Path(os.path.normpath(place.file.parent / name))) for name in names)
+    tops = (_top_of(files, place.paths.named_in(place.file, name), place.paths) for name in names)
     included = [inner for top in tops for inner in _expanded(files, top)]
     return included if included and len(place.node.members) == 1 else [*included, place]
 
@@ -177,9 +183,9 @@ def _in_force(places: list[_Place]) -> list[_Place]:
     return list(takewhile(lambda place: place.opener == places[-1].opener, reversed(places)))[::-1]
 
 
-def _top_of(files: Files, path: Path) -> _Place:
+def _top_of(files: Files, path: Path, paths: PathMap) -> _Place:
     text = (files[path] if path in files else bytes_in(path)).decode(errors="surrogateescape")
-    return _Place(path, (), parse(text), text)
+    return _Place(path, (), parse(text), text, paths)
 
 
 def _edit(files: Files, place: _Place, below: tuple[str, ...], value: str | None) -> None:

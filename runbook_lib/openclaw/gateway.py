@@ -8,7 +8,9 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,8 @@ import psutil
 
 from runbook_lib.files import children
 from runbook_lib.openclaw.config import dig
+from runbook_lib.openclaw.container import ContainerHost
+from runbook_lib.openclaw.container_engine import Container
 from runbook_lib.openclaw.databases import json_of
 from runbook_lib.openclaw.install import Install, service_names
 from runbook_lib.openclaw.memory import read_text
@@ -24,6 +28,15 @@ from runbook_lib.waiting import wait_until
 # A lock names its owner's pid. A process that began later than this after the lock only reuses the number.
 _CLOCK_SLACK_SECONDS = 60
 _NOT_CHANNELS = re.compile("startup|draining|internal")
+_DEFAULT_PORT = 18789
+_STATE_LOCKS = "tmp/openclaw*/gateway.*.lock"
+# A container need not publish its port, and every image has Node. It waits a little, as each start of Node costs.
+_FETCH = """
+const ask = (left) => fetch(process.argv[1], {signal: AbortSignal.timeout(5000)}).then(
+  async (answer) => console.log(answer.status, await answer.text()),
+  (error) => error.cause?.code === "UND_ERR_SOCKET" ? console.log("tls") : left && setTimeout(ask, 250, left - 1));
+ask(20)
+"""
 
 
 class Writer(NamedTuple):
@@ -34,7 +47,24 @@ class Writer(NamedTuple):
 
 def writers(install: Install) -> list[Writer]:
     """OpenClaw processes that hold this install's lock, or have one of its files open."""
-    found = {writer.pid: writer for lock in _lock_files(install) if (writer := _owner(lock))}
+    if isinstance(host := install.host, ContainerHost):  # the pid in a lock means nothing here
+        contained = [_contained(install, container, host) for container in host.users_of(install.state)]
+        theirs = {pid for writer in contained if writer.pid for pid in _family(writer.pid)}
+        return [*contained, *(Writer(one.pid, False) for one in _local(install, []) if one.pid not in theirs)]
+    return _local(install, _lock_files(install))
+
+
+def _contained(install: Install, container: Container, host: ContainerHost) -> Writer:
+    claims = (json_of(read_text(lock)) for lock in install.state.glob(_STATE_LOCKS))
+    locked = [dig(claim, "port") for claim in claims if claim and dig(claim, "role") in (None, "gateway")]
+    named = container.option("--port"), install.environ.get("OPENCLAW_GATEWAY_PORT"), install.config.get("gateway.port")
+    port = next((int(str(port)) for port in (*locked, *named) if str(port).isdecimal()), _DEFAULT_PORT)
+    is_gateway = container.name == host.container.name and bool("gateway" in container.words or locked)
+    return Writer(container.get("State.Pid") or 0, is_gateway, port if is_gateway else None)
+
+
+def _local(install: Install, locks: list[Path]) -> list[Writer]:
+    found = {writer.pid: writer for lock in locks if (writer := _owner(lock))}
     state = os.path.realpath(install.state) + os.sep
     # 2026.7 locks in the temp folder, and a gateway may have been given another one than we have.
     for process in psutil.process_iter(["name"]):
@@ -57,15 +87,17 @@ def gateway_runs(install: Install) -> bool:
 
 def ready_port(install: Install) -> int | None:
     """The port on which this install's gateway says that it is ready."""
-    return next((writer.port for writer in writers(install) if writer.port and is_ready(writer.port)), None)
+    get = partial(_get_inside, install.host) if isinstance(install.host, ContainerHost) else _get
+    return next((writer.port for writer in writers(install) if writer.port and is_ready(writer.port, get)), None)
 
 
-def is_ready(port: int) -> bool:
+def is_ready(port: int, get: Callable[[int, str], tuple[int, object]] | None = None) -> bool:
     """Whether the gateway has started. A channel that fails is no part of that, although /readyz counts it."""
+    get = get or _get
     try:
-        status, answer = _get(port, "/startupz")
+        status, answer = get(port, "/startupz")
         if answer is None:  # 2026.7 has no such page
-            status, answer = _get(port, "/readyz")
+            status, answer = get(port, "/readyz")
             failing = dig(answer, "failing")
             return status == http.client.OK or bool(failing and not _NOT_CHANNELS.search(str(failing)))
     except OSError:
@@ -82,11 +114,20 @@ def _get(port: int, page: str) -> tuple[int, object]:
         return response.status, json_of(response.read())
 
 
+def _get_inside(host: ContainerHost, port: int, page: str) -> tuple[int, object]:
+    url = f"http://127.0.0.1:{port}{page}"
+    output = host.container.engine.ask("exec", host.container.name, "node", "-e", _FETCH, url)
+    status, _, body = output.stdout.strip().partition(" ")
+    if not status.isdecimal():
+        raise http.client.HTTPException if status == "tls" else ConnectionError
+    return int(status), json_of(body)
+
+
 def _lock_files(install: Install) -> list[Path]:
     by_config = f"gateway.{hashlib.sha256(os.fsencode(install.config.path)).hexdigest()[:8]}.lock"
     user = install.host.owner.uid if install.host.owner else os.getuid()
     in_temp = [Path(temp, f"openclaw-{user}", by_config) for temp in {tempfile.gettempdir(), "/tmp"}]
-    return [*install.state.glob("tmp/openclaw*/gateway.*.lock"), *in_temp]
+    return [*install.state.glob(_STATE_LOCKS), *in_temp]
 
 
 def _owner(lock: Path) -> Writer | None:
@@ -108,6 +149,9 @@ _UNIT_COMMAND = re.compile(r"""^\s*execstart\s*=(?=.*openclaw).*[\s"']gateway(?!
 
 def active_service(install: Install, present: list[Writer]) -> set[int] | None:
     """The pids of the managed service, if it runs or is about to be started again; otherwise None."""
+    if isinstance(host := install.host, ContainerHost):
+        live = host.now()
+        return {live.get("State.Pid") or 0} if live and live.is_up and host.can_be_stopped(live) else None
     if not present and not any(map(os.path.exists, _service_files(install))):
         return None
     service = dig(install.run("gateway", "status", "--json", "--no-probe").json, "service")
@@ -124,6 +168,8 @@ def foreign_unit(install: Install) -> Path | None:
 
     For a profile with no unit of its own, OpenClaw takes the first gateway unit there is. Only root may stop it.
     """
+    if install.host.address:
+        return None
     *own_units, _ = _service_files(install)
     if os.geteuid() or install.environ.get("OPENCLAW_NIX_MODE") == "1" or any(map(os.path.exists, own_units)):
         return None
@@ -148,6 +194,8 @@ def stop_service(install: Install) -> str:
 
     Only for an active service: with none loaded, the same command ends a foreground gateway.
     """
+    if isinstance(install.host, ContainerHost):
+        return install.host.stop()
     output = install.run(*install.dialect.stop_service)
     if output.code:
         return output.complaint or f"Exit code {output.code}"
@@ -157,12 +205,28 @@ def stop_service(install: Install) -> str:
 
 def start_service(install: Install) -> bool:
     """Whether the service runs afterwards. A gateway with a usable config is awaited."""
+    if isinstance(host := install.host, ContainerHost):
+        return not host.start() and _comes_up(install, host)
     output = install.run("gateway", "start", "--json")
     # 2026.7 exits with 0 although it has found no service to start.
     if not output.code and dig(output.json, "result") != "not-loaded" and not install.config.problem:
         return wait_until(lambda: ready_port(install), install.host.time_limit("gateway start"))
     # A service that refused to stop refuses to start too, and has run all along.
     return bool(output.code and active_service(install, writers(install)))
+
+
+def _comes_up(install: Install, host: ContainerHost) -> bool:
+    """A gateway that cannot start takes its container down, which a restart policy then repeats."""
+    started = host.now()
+
+    def is_same_run() -> bool:
+        live = host.now()
+        return bool(started and live and live.status == "running" and live.get("State.Pid") == started.get("State.Pid"))
+
+    def is_settled() -> bool:
+        return not is_same_run() or not gateway_runs(install) or bool(ready_port(install))
+
+    return wait_until(is_settled, host.time_limit("gateway start")) and is_same_run()
 
 
 def _family(pid: int) -> set[int]:

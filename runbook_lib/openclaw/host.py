@@ -6,13 +6,14 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.files import set_owner
+from runbook_lib.openclaw.mounts import LOCAL, PathMap
 from runbook_lib.openclaw.releases import VERSION
 from runbook_lib.paths import owner_among
 from runbook_lib.places import scratch_folder
@@ -141,12 +142,66 @@ class Owner(NamedTuple):
     since_ns: int  # what root has written from then on is our doing
 
 
+class Launch(NamedTuple):
+    argv: Sequence[str]
+    environ: Mapping[str, str]
+    host: "Host"  # on which further commands reach what was launched
+
+
 @dataclass(frozen=True)
 class Host:
+    """This machine. `container.py` has the other kind."""
+
     environ: Mapping[str, str]  # ours, which chose the install
     program: Path = Path("openclaw")
     owner: Owner | None = None
     locks: tuple[int, ...] = ()  # a command that outlives us keeps these
+    paths: PathMap = LOCAL
+    notice: str = ""  # for the operator, if it was recognised and not named
+
+    @property
+    def address(self) -> str | None:
+        """Of its container, as --container takes it."""
+        return None
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """Those that OpenClaw starts with."""
+        return self.environ
+
+    @property
+    def release(self) -> str | None:
+        """The program's version, if that is known without starting it."""
+        program = shutil.which(self.program, path=self.environ.get("PATH", ""))
+        return packaged_version(Path(program)) if program else None
+
+    @property
+    def typed(self) -> list[str]:
+        """How a person starts OpenClaw here."""
+        return ["openclaw"]
+
+    def with_program(self, given: str | None) -> Self:
+        return replace(self, program=find_program(given, self.environ))
+
+    def sharing(self, folder: Path) -> Self:
+        """A host whose commands can also use this scratch folder of ours, at `paths.to_inside(folder)`."""
+        return self
+
+    def is_still_acting(self) -> bool:
+        """Whether a command of a killed incident goes on although `locks` are free."""
+        return False
+
+    def has_process(self, pid: int) -> bool:
+        import psutil
+
+        return psutil.pid_exists(pid)
+
+    @contextlib.contextmanager
+    def launching(
+        self, argv: Sequence[str], environ: Mapping[str, str], *, with_input: bool = False
+    ) -> Iterator[Launch]:
+        """What to start on this machine so that `argv` runs here."""
+        yield Launch(argv, environ, self)
 
     def time_limit(self, command: str) -> float:
         if chosen := self.environ.get("RUNBOOK_TIMEOUT", "").strip():

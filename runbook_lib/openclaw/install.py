@@ -4,21 +4,25 @@ import json
 import os
 import pwd
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dotenv import dotenv_values
 
-from runbook_lib.errors import UsageError
-from runbook_lib.files import is_readable, sha256_of
+from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.files import is_absent, is_readable, sha256_of
 from runbook_lib.openclaw.agents import Agent, Surroundings, agents_of, expand_home, guess_config
 from runbook_lib.openclaw.config import READ_FAILED, Config, copies_of, objections, read_config
+from runbook_lib.openclaw.container import ContainerHost
+from runbook_lib.openclaw.container_engine import find_container
+from runbook_lib.openclaw.container_signs import recognise
 from runbook_lib.openclaw.databases import rows
-from runbook_lib.openclaw.host import Host, Output, does_not_start, packaged_version
-from runbook_lib.openclaw.memory import hash_of, memory_files
+from runbook_lib.openclaw.host import Host, Output, does_not_start
+from runbook_lib.openclaw.memory import NOTES_FOLDER, hash_of, memory_files
+from runbook_lib.openclaw.mounts import PathMap, is_unmounted
 from runbook_lib.openclaw.releases import DIALECTS, VERSION, Dialect, dialect_of
+from runbook_lib.paths import route
 from runbook_lib.places import private_folder
 
 _PATH_VARIABLES = (
@@ -36,12 +40,17 @@ _CONFIG_NAMES = ("openclaw.json", "clawdbot.json")
 _QUIET = {"NO_COLOR": "1", "OPENCLAW_NO_AUTO_UPDATE": "1"}
 # These would send a command to an install that we cannot see.
 _ELSEWHERE = ("OPENCLAW_CONTAINER", "OPENCLAW_GATEWAY_URL")
+NO_CONTAINER = "none"  # as a container's name: the install is this machine's own, whatever it looks like
 _PROFILE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 
 
 @dataclass(frozen=True)
 class Install:
-    """An install as it was when it was read. Whatever changes its config calls `reread`."""
+    """An install as it was when it was read. Whatever changes its config calls `reread`.
+
+    Every Path in it is this machine's. The texts in `config.data` and `environ` are OpenClaw's, which differ in a
+    container: `path` and `inside` lead from one to the other.
+    """
 
     host: Host
     dialect: Dialect
@@ -88,11 +97,31 @@ class Install:
 
     @property
     def exists(self) -> bool:
-        return self.state.is_dir() or self.config.problem != "missing"
+        return self.state.is_dir() or self.config.problem != "missing" or is_unmounted(self.state)
+
+    def path(self, text: str, folder: Path | None = None) -> Path:
+        """Of a path that OpenClaw reads or prints. A relative one starts from `folder`, by default the home."""
+        start = folder if folder and not text.startswith("~") else self.home
+        return self.host.paths.to_host(expand_home(text, self.inside(start)))
+
+    def inside(self, path: str | Path) -> Path:
+        """As OpenClaw names it: the only form that may be given to it, or written into the install."""
+        if inside := self.host.paths.to_inside(path):
+            return inside
+        raise UsageError(
+            "outside_mounts",
+            "The container cannot see that path: it lies in none of its mounts.",
+            "Use a folder that is mounted.",
+            detail=str(path),
+        )
+
+    def read_config(self, path: Path, files: Mapping[Path, bytes] = {}) -> Config:
+        return read_config(path, self.environ, files=files, paths=self.host.paths)
 
     def agents_in(self, config: Config) -> tuple[Agent, ...]:
         """The agents that another config would give it."""
-        return agents_of(config, Surroundings(self.dialect, self.environ, self.home, self.state))
+        home, state = self.inside(self.home), self.inside(self.state)
+        return agents_of(config, Surroundings(self.dialect, self.environ, home, state, self.host.paths))
 
     def objections(self, config: Config) -> list[str]:
         """What this release would refuse in a config that parses."""
@@ -113,15 +142,16 @@ class Install:
     def on(self, host: Host) -> "Install":
         return replace(self, host=host)
 
-    def reread(self) -> "Install":
-        return locate(self.host.environ, self.profile, self.dialect.release).on(self.host)
+    def reread(self, version: str | None = None) -> "Install":
+        return install_on(self.host, self.profile, version or self.dialect.release)
 
     def command(self, *args: str) -> tuple[list[str], dict[str, str]]:
         """The arguments and the environment that aim a subcommand of OpenClaw's at this install."""
         environ = {name: value for name, value in self.environ.items() if name not in (*_ELSEWHERE, "FORCE_COLOR")}
         if self.dialect.moves_legacy_state and self.state.name == STATE_NAMES[1]:
-            environ["OPENCLAW_STATE_DIR"] = str(self.state)
-        if self.host.owner:  # root's cache does not belong in their home, and 2026.9 refuses one that is theirs
+            environ["OPENCLAW_STATE_DIR"] = str(self.inside(self.state))
+        # Root's cache does not belong in their home, and 2026.9 refuses one that is theirs.
+        if self.host.owner and not self.host.address:
             environ["XDG_CACHE_HOME"] = str(private_folder("cache"))
         profile = ["--profile", self.profile] if self.profile else []
         return [str(self.host.program), *profile, *args], environ | _QUIET
@@ -130,6 +160,8 @@ class Install:
         """Run a subcommand. A non-zero exit is the caller's to judge; only a timeout raises."""
         argv, environ = self.command(*args)
         limit = seconds or self.host.time_limit(" ".join(args))
+        if self.host.address:  # there it runs as the owner, who must be able to use what root has just written
+            self.hand_over()
         try:
             return self.host.run(argv, {**environ, **(env or {})}, seconds=limit, name=f"`openclaw {args[0]}`")
         finally:
@@ -149,8 +181,8 @@ class Install:
 
     def version(self) -> str:
         """Of the program, which need not be the one that wrote these files."""
-        if packaged := packaged_version(self.host.program):
-            return packaged
+        if release := self.host.release:
+            return release
         output = self.run("--version")
         if output.code or not (match := VERSION.search(output.stdout)):
             raise does_not_start(output.complaint)
@@ -179,53 +211,109 @@ def selector_of(environ: Mapping[str, str]) -> dict[str, str]:
     return chosen
 
 
-def locate(environ: Mapping[str, str], profile: str | None = None, version: str | None = None) -> Install:
-    """The install that `openclaw [--profile P]` would use. With no `version`, its own files decide."""
+def locate(
+    environ: Mapping[str, str], profile: str | None = None, version: str | None = None, container: str | None = None
+) -> Install:
+    """The install that `openclaw [--container C] [--profile P]` would use. With no `version`, its own files decide."""
+    chosen = container or environ.get("RUNBOOK_CONTAINER", "").strip() or environ.get("OPENCLAW_CONTAINER", "").strip()
+    host: Host | None
+    if chosen and chosen != NO_CONTAINER:
+        host = ContainerHost.of(find_container(chosen, environ))
+    else:
+        local = install_on(Host(dict(environ)), profile, version)
+        named = (path for agent in local.agents for path in (agent.directory, agent.workspace))
+        if chosen or not (host := recognise(local.state, named, environ)):
+            return local
+        profile = None  # it chose the folder on this machine
+    if not isinstance(host, ContainerHost):
+        return install_on(host, profile, version)
+    install = install_on(host, profile or host.container.option("--profile"), version)
+    _require_same_view(install)
+    return install.on(replace(host, user_of=install.state))
+
+
+def connect(
+    environ: Mapping[str, str], profile: str | None, program: str | None, container: str | None = None
+) -> Install:
+    """The install with a host that can run its OpenClaw, read by the rules of that release. It need not exist."""
+    install = locate(environ, profile, container=container)
+    host = install.host.with_program(program)
+    return install_on(host, install.profile, host.release)
+
+
+def install_on(host: Host, profile: str | None = None, version: str | None = None) -> Install:
     if profile and not _PROFILE.fullmatch(profile):
         raise UsageError("bad_profile", "The value of `profile` is no profile name.", "Use letters, digits, _ and -.")
-    selector = selector_of(environ)
-    env = {k: v for k, v in environ.items() if k not in _CHOOSERS} | selector
+    paths = host.paths
+    env = {k: v for k, v in host.variables.items() if k not in _CHOOSERS} | selector_of(host.variables)
     account_home = Path(env.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir)
     home = expand_home(env.get("OPENCLAW_HOME", "~"), account_home)
     if profile:
         _select_profile(env, profile, home)
-    env = _from_files(env, home) | env
+    env = _from_files(env, home, paths) | env
     folders = _state_folders(env, home)  # a .env file can move the state folder, too
-    state = _first_existing(folders)
+    state = _first_existing(folders, paths)
     if env.get("OPENCLAW_CONFIG_PATH"):
         config_path = expand_home(env["OPENCLAW_CONFIG_PATH"], home)
     else:
-        config_path = _first_existing([folder / n for folder in (state, *folders) for n in _CONFIG_NAMES])
+        config_path = _first_existing([folder / n for folder in (state, *folders) for n in _CONFIG_NAMES], paths)
 
-    config = read_config(config_path, env)
+    config = read_config(paths.to_host(config_path), env, paths=paths)
     readable = guess_config(config, env) if config.problem else config
-    dialect = dialect_of(version or _release_of(readable, state, env))
-    agents = agents_of(readable, Surroundings(dialect, env, home, state), guessed=bool(config.problem))
-    credentials = expand_home(env.get("OPENCLAW_OAUTH_DIR") or str(state / "credentials"), home)
-    return Install(
-        Host(dict(environ)), dialect, profile or None, selector, env, home, state, config, credentials, agents
-    )
+    dialect = dialect_of(version or _release_of(readable, paths.to_host(state)) or host.release)
+    around = Surroundings(dialect, env, home, state, paths)
+    agents = agents_of(readable, around, guessed=bool(config.problem))
+    credentials = around.path(env.get("OPENCLAW_OAUTH_DIR") or state / "credentials")
+    selector, home, state = selector_of(host.environ), paths.to_host(home), paths.to_host(state)
+    return Install(host, dialect, profile or None, selector, env, home, state, config, credentials, agents)
 
 
-def _release_of(config: Config, state: Path, environ: Mapping[str, str]) -> str | None:
-    """By the config's stamp; without one, by the schema of the agents' databases, or else the program on PATH."""
+def _require_same_view(install: Install) -> None:
+    """A container's files are read from here, so they must be readable, and be the ones that it sees."""
+    paths = install.host.paths
+    for mount in paths.mounts or ():
+        # A folder that was deleted is a fault to diagnose. One that has no trace here lies in a virtual machine.
+        is_deleted = not mount.volume and is_absent(mount.outside) and Path(*mount.outside.parts[:3]).is_dir()
+        is_needed = any(root.is_relative_to(mount.outside) for root in install.roots)
+        if is_needed and not is_deleted and not os.access(mount.outside, os.R_OK):
+            raise RunbookError(
+                "mount_unreadable",
+                "The container keeps the install in a mount that cannot be read from here.",
+                "On Linux, run this with sudo. Docker Desktop and `podman machine` keep volumes in a virtual machine:"
+                " stop the container, copy the folder out with `docker cp NAME:FOLDER DIR`, and mount DIR instead.",
+                detail=f"{mount.inside} is mounted from {mount.outside}",
+            )
+    notes = [path for folder in install.workspaces for path in (folder / NOTES_FOLDER, *memory_files(folder))]
+    places = [*install.roots, *install.databases, *(agent.sessions for agent in install.agents), *notes]
+    links = {Path(link) for place in places for link in route(place)[:-1]}
+    if astray := sorted(f"{link} -> {link.readlink()}" for link in links if paths.leads_astray(link)):
+        raise RunbookError(
+            "link_leaves_mount",
+            "A link in the install leads to other files from this machine than from inside the container.",
+            "Make it a relative link within its mount, or mount what it points at in its place.",
+            detail="\n".join(astray),
+        )
+
+
+def _release_of(config: Config, state: Path) -> str | None:
+    """By the config's stamp; without one, by the schema of the agents' databases."""
     if stamp := config.get("meta.lastTouchedVersion"):
         return str(stamp)
     databases = state.glob("agents/*/agent/openclaw-agent.sqlite")
     schemas = [schema for database in databases for schema in rows(database, "PRAGMA user_version")]
-    if known := [dialect.release for dialect in DIALECTS if dialect.agent_schema in schemas]:
-        return known[0]
-    program = shutil.which("openclaw", path=environ.get("PATH", ""))
-    return packaged_version(Path(program)) if program else None
+    return next((dialect.release for dialect in DIALECTS if dialect.agent_schema in schemas), None)
 
 
 def require_install(environ: Mapping[str, str], profile: str | None = None, version: str | None = None) -> Install:
-    install = locate(environ, profile, version)
+    return existing(locate(environ, profile, version))
+
+
+def existing(install: Install) -> Install:
     if not install.exists:
         raise UsageError(
             "no_install",
             "There is no OpenClaw install here.",
-            "Choose yours with --profile or OPENCLAW_STATE_DIR, or try `runbook drill`.",
+            "Choose yours with --profile, --container or OPENCLAW_STATE_DIR, or try `runbook drill`.",
             detail=f"Looked for {install.state}",
         )
     return install
@@ -264,21 +352,21 @@ def _state_folders(env: Mapping[str, str], home: Path) -> list[Path]:
     return [expand_home(named, home)] if named else [home / name for name in STATE_NAMES]
 
 
-def _first_existing(paths: list[Path]) -> Path:
-    return next((path for path in paths if os.path.exists(path)), paths[0])
+def _first_existing(places: list[Path], paths: PathMap) -> Path:
+    return next((place for place in places if os.path.exists(paths.to_host(place))), places[0])
 
 
-def _from_files(env: Mapping[str, str], home: Path) -> dict[str, str]:
+def _from_files(env: Mapping[str, str], home: Path, paths: PathMap) -> dict[str, str]:
     """The variables in OpenClaw's .env files. The state folder's own file wins."""
-    state, named = _first_existing(_state_folders(env, home)), "OPENCLAW_STATE_DIR" in env
+    state, named = _first_existing(_state_folders(env, home), paths), "OPENCLAW_STATE_DIR" in env
     values: dict[str, str] = {}
     if not named and (config := env.get("OPENCLAW_CONFIG_PATH")):
         # This one is read along with the config, too late to choose the install.
-        beside = _dotenv(expand_home(config, home).parent / ".env")
+        beside = _dotenv(paths.to_host(expand_home(config, home).parent / ".env"))
         values = {name: value for name, value in beside.items() if name not in _CHOOSERS}
     if not named or state == home / STATE_NAMES[0]:
-        values |= _dotenv(home / ".config/openclaw/gateway.env")
-    return values | _dotenv(state / ".env")
+        values |= _dotenv(paths.to_host(home / ".config/openclaw/gateway.env"))
+    return values | _dotenv(paths.to_host(state / ".env"))
 
 
 def _dotenv(path: Path) -> dict[str, str]:
@@ -297,7 +385,7 @@ def neighbours_of(install: Install) -> list[Install]:
             environ = {"HOME": str(home), "OPENCLAW_STATE_DIR": str(state)}
             if profile := state.name.partition("-")[2]:
                 environ["OPENCLAW_PROFILE"] = profile
-            other = locate(environ, version=install.dialect.release)
+            other = install_on(Host(environ), version=install.dialect.release)
             in_use = other.config.problem != "missing" or any(map(memory_files, other.workspaces))
             if in_use and not _is_copy(other, install):
                 found.append(other)

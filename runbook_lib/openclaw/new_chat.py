@@ -3,7 +3,7 @@
 import json
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -66,12 +66,15 @@ def a_gateway(install: Install) -> Iterator[Install]:
     if gateway_runs(install):
         yield install
         return
-    with scratch_folder() as empty, open(Path(empty, "log"), "wb") as log:
-        install = _idle(install, empty / "openclaw.json")
+    with scratch_folder() as empty, open(Path(empty, "log"), "wb") as log, ExitStack() as stack:
+        install = _idle(install.on(install.host.sharing(empty)), empty / "openclaw.json")
         argv, environ = install.command("gateway", "run", "--bind", "loopback", "--tailscale", "off")
+        tied = ["/bin/sh", "-c", _TIED_TO_US, "sh", *argv]
+        launch = stack.enter_context(install.host.launching(tied, environ, with_input=True))
+        install = install.on(launch.host)
         process = subprocess.Popen(
-            ["/bin/sh", "-c", _TIED_TO_US, "sh", *argv],
-            env=environ,
+            launch.argv,
+            env=launch.environ,
             cwd=empty,
             stdin=subprocess.PIPE,
             stdout=log,
@@ -105,5 +108,5 @@ def _idle(install: Install, path: Path) -> Install:
     for entry in [*(dig(data, "agents.entries") or {}).values(), *(dig(data, "agents.list") or ())]:
         entry.pop("heartbeat", None)
     path.write_text(json.dumps(data))
-    environ = {**install.environ, **_IDLE, "OPENCLAW_CONFIG_PATH": str(path)}
+    environ = {**install.environ, **_IDLE, "OPENCLAW_CONFIG_PATH": str(install.inside(path))}
     return replace(install, config=replace(install.config, path=path, data=data), environ=environ)

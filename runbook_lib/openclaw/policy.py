@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from runbook_lib.files import children
-from runbook_lib.openclaw.agents import Agent, expand_home
+from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.config import dig, text_of
 from runbook_lib.openclaw.install import Install
 
@@ -123,16 +123,18 @@ def save_obstacles(install: Install, agent: Agent, chat: Chat) -> Iterator[Obsta
     if chat.sandbox and chat.sandbox.value != "rw":
         yield Obstacle("sandbox_cannot_save", str(chat.sandbox), chat.sandbox.to("rw"))
     folder = setting_of(install, agent, "cwd")
-    if not chat.sandbox and text_of(folder.value) and expand_home(folder.value, install.home) != agent.workspace:
+    if not chat.sandbox and text_of(folder.value) and install.path(folder.value) != agent.workspace:
         yield Obstacle("saves_go_elsewhere", str(folder))
 
 
 def stray_folders(install: Install, agent: Agent) -> Iterator[tuple[Path, str]]:
     """Where a save may have landed instead of the workspace, and why."""
     if text_of((folder := setting_of(install, agent, "cwd")).value):
-        yield expand_home(folder.value, install.home), f"The agent works there ({folder.key})"
-    root = text_of(setting_of(install, agent, "sandbox.workspaceRoot").value) or str(install.state / "sandboxes")
-    for copy in (top := expand_home(root, install.home), *children(top)):
+        yield install.path(folder.value), f"The agent works there ({folder.key})"
+    root = text_of(setting_of(install, agent, "sandbox.workspaceRoot").value) or str(
+        install.inside(install.state) / "sandboxes"
+    )
+    for copy in (top := install.path(root), *children(top)):
         yield copy, "That is a sandbox's own folder, which only its chats can open"
 
 

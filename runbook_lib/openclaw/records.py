@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,6 @@ from typing import NamedTuple
 from runbook_lib.files import children
 from runbook_lib.openclaw.config import dig, text_of
 from runbook_lib.openclaw.databases import json_of, rows
-from runbook_lib.openclaw.host import packaged_version
 from runbook_lib.openclaw.install import STATE_NAMES, Install
 from runbook_lib.openclaw.memory import read_text
 from runbook_lib.openclaw.releases import DIALECTS, VERSION, Dialect, dialect_of
@@ -37,10 +35,10 @@ def attestation_of(workspace: Path) -> str:
 
 def was_in_use(install: Install, workspace: Path) -> bool:
     """Whether OpenClaw has attested that a workspace stood at this path."""
-    if os.path.exists(install.state / attestation_of(workspace)):
+    if os.path.exists(install.state / attestation_of(install.inside(workspace))):
         return True
     attested = rows(install.database, "SELECT workspace_path FROM workspace_setup_state WHERE attested_at_ms")
-    return str(workspace) in attested or os.path.realpath(workspace) in attested
+    return any(str(install.host.paths.to_inside(path)) in attested for path in (workspace, os.path.realpath(workspace)))
 
 
 def other_workspaces(install: Install) -> list[Path]:
@@ -53,8 +51,7 @@ def other_workspaces(install: Install) -> list[Path]:
 
 def release_mismatch(install: Install) -> Mismatch | None:
     """Whether the files are those of another release than the program, which reads them otherwise."""
-    program = shutil.which(install.host.program, path=install.host.environ.get("PATH", ""))
-    if not program or not (version := packaged_version(Path(program))):
+    if not (version := install.host.release):
         return None
     ours, marks = dialect_of(version), list(_release_marks(install))
     said = f"The program is OpenClaw {version}"

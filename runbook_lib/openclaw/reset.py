@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib.gate.vocabulary import Layer
-from runbook_lib.openclaw.agents import expand_home
 from runbook_lib.openclaw.config import strings_in
 from runbook_lib.openclaw.host import Output
 from runbook_lib.openclaw.install import STATE_NAMES, Install
@@ -65,8 +64,9 @@ def needs_valid_config(install: Install, scope: str) -> bool:
 
 def _markers(install: Install, workspace: Path) -> list[Path]:
     """Files outside the state folder in which OpenClaw attests that it has set up a workspace."""
-    legacy = install.home / STATE_NAMES[1] / attestation_of(workspace)
-    return [path for path in (Path(f"{workspace}.attested"), legacy) if not path.is_relative_to(install.state)]
+    legacy = install.home / STATE_NAMES[1] / attestation_of(install.inside(workspace))
+    beside = install.path(f"{install.inside(workspace)}.attested")
+    return [path for path in (beside, legacy) if not path.is_relative_to(install.state)]
 
 
 def run_reset(install: Install, scope: str) -> Output:
@@ -75,26 +75,29 @@ def run_reset(install: Install, scope: str) -> Output:
 
 def run_dry_run(install: Install, scope: str) -> tuple[Output, "DryRun"]:
     output = install.run("reset", "--dry-run", "--scope", scope, "--yes", "--non-interactive")
-    home = Home(str(install.home), "$OPENCLAW_HOME" if "OPENCLAW_HOME" in install.environ else "~")
-    expected = [str(doomed.path) for doomed in doomed_paths(install, scope)]
-    return output, read_dry_run(output.stdout, output.stderr, expected, home)
+    home = Home(str(install.inside(install.home)), "$OPENCLAW_HOME" if "OPENCLAW_HOME" in install.environ else "~")
+    expected = [str(install.inside(doomed.path)) for doomed in doomed_paths(install, scope)]
+    read = read_dry_run(output.stdout, output.stderr, expected, home)
+    for paths in (read.removes, read.refused):
+        paths[:] = (str(install.host.paths.to_host(path)) for path in paths)
+    return output, read
 
 
 def config_layer(install: Install) -> list[Path]:
     """The config's own files, and those that it points at, such as a token file or a certificate."""
-    named = [
-        expand_home(text, install.home) for text in strings_in(install.config.data) if text.startswith(("/", "~/"))
-    ]
+    named = [install.path(text) for text in strings_in(install.config.data) if text.startswith(("/", "~/"))]
     return [*install.config_files, *(path for path in named if os.path.isfile(path) and path.suffix != ".sqlite")]
 
 
 def onboarding_commands(install: Install) -> str:
     """Onboarding, followed by what it would forget: the other agents and the search provider."""
-    openclaw = ["openclaw", *(["--profile", install.profile] if install.profile else [])]
+    openclaw = [*install.host.typed, *(["--profile", install.profile] if install.profile else [])]
     first = next((agent for agent in install.agents if agent.id == "main"), install.agents[0])
-    commands = [["onboard", "--workspace", str(first.workspace)]]
+    commands = [["onboard", "--workspace", str(install.inside(first.workspace))]]
     others = [agent for agent in install.agents if agent.id != "main"]
-    commands += [["agents", "add", a.id, "--workspace", str(a.workspace), "--non-interactive"] for a in others]
+    commands += [
+        ["agents", "add", a.id, "--workspace", str(install.inside(a.workspace)), "--non-interactive"] for a in others
+    ]
     key = f"{install.dialect.search_key}.provider"
     if isinstance(provider := install.config.get(key), str):
         commands.append(["config", "set", key, provider])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from runbook_lib.files import children
-from runbook_lib.openclaw.agents import DATABASE_NAME, Agent, expand_home
+from runbook_lib.openclaw.agents import DATABASE_NAME, Agent
 from runbook_lib.openclaw.config import dig, text_of
 from runbook_lib.openclaw.databases import UNREADABLE, json_of, read, stored_keys
 from runbook_lib.openclaw.install import Install
@@ -235,7 +235,7 @@ def _routes(install: Install, agent: Agent, search: Search, identity: Any) -> li
 
 
 def extra_paths(install: Install, agent: Agent, search: Search) -> list[Path]:
-    return [expand_home(path, install.home if path[0] == "~" else agent.workspace) for path in search.extra_paths]
+    return [install.path(path, agent.workspace) for path in search.extra_paths]
 
 
 def lacks_key(install: Install, agent: Agent, search: Search, *, logins: bool = True) -> bool:

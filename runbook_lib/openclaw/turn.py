@@ -7,8 +7,6 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
-import psutil
-
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import children, write_atomically
 from runbook_lib.openclaw.agents import Agent
@@ -145,7 +143,7 @@ def _release_locks(install: Install) -> None:
     owner = "json_extract(value_json, '$.owner')"
     for holder in rows(install.database, f"SELECT {owner} FROM plugin_state_entries WHERE {locks}"):
         pid = str(holder).partition(":")[0]
-        if pid.isdecimal() and not psutil.pid_exists(int(pid)):
+        if pid.isdecimal() and not install.host.has_process(int(pid)):
             delete_rows(install.database, {"plugin_state_entries": f"{locks} AND {owner} = :holder"}, holder=holder)
 
 

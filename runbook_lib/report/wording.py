@@ -72,8 +72,8 @@ def command_for(request: Request) -> str:
     words = ["runbook", "run"]
     if request.rollback:
         words, request = ["runbook", "rollback", *request.files], request.but(files=(), layer=None, action=None)
-    flags = {name: field.flag for name, field in FIELDS.items()} | {"profile": "--profile"}
-    if request.openclaw != shutil.which("openclaw"):
+    flags = {name: field.flag for name, field in FIELDS.items()} | {"profile": "--profile", "container": "--container"}
+    if request.openclaw not in (shutil.which("openclaw"), "openclaw"):
         flags["openclaw"] = "--openclaw"
     for name, flag in flags.items():
         value = getattr(request, name)

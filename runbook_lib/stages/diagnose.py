@@ -12,7 +12,7 @@ from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Diagnosis, SavedSnapshot
 from runbook_lib.incident.request import Request
 from runbook_lib.openclaw.gateway import gateway_runs
-from runbook_lib.openclaw.install import Install, locate
+from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.snapshot_paths import rewritable_paths
 from runbook_lib.progress import progress_bar
@@ -46,7 +46,7 @@ def name_the_layer(case: Case, opening: Opening) -> None:
         return
     request, unasked = record.request, case.resolve(record)
     version = unasked.version()
-    install = locate(unasked.host.environ, request.profile, version).on(unasked.host)
+    install = unasked.reread(version)
     digest = install.config_digest
     # The files come first, because asking OpenClaw can change the evidence.
     findings = findings_for(request, install)

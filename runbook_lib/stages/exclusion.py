@@ -67,7 +67,7 @@ def _stop_service(case: Case, install: Install) -> None:
         raise RunbookError(
             "service_not_stopped",
             "OpenClaw could not stop its gateway service.",
-            "Stop it with systemctl or launchctl, run the same command again, then start it.",
+            "Stop it with systemctl, launchctl or the container engine, run the same command again, then start it.",
             detail=refusal,
         )
 
@@ -85,10 +85,10 @@ def sole_actor(case: Case) -> Iterator[Install]:
 
     Yields the install as it stands once the lock is ours, on a host whose commands keep the lock if they outlive us.
     """
-    state = Path(case.read().state_folder)
+    state, host = Path(case.read().state_folder), case.host(case.read())
     descriptor = os.open(next(folder for folder in state.parents if folder.is_dir()), os.O_RDONLY)
     try:
-        if not wait_until(lambda: _locks(descriptor), _LOCK_WAIT_SECONDS):
+        if not wait_until(lambda: _locks(descriptor) and not host.is_still_acting(), _LOCK_WAIT_SECONDS):
             message = "Another incident is acting on this install."
             raise RunbookError("install_busy", message, "Let it finish, then try again.")
         record = case.read()

@@ -29,8 +29,8 @@ from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import now, readable_records
 from runbook_lib.incident.versions import Versions
 from runbook_lib.openclaw.archives import known_to_skip, preview_roots
-from runbook_lib.openclaw.host import Host, find_program, open_for_writing, packaged_version
-from runbook_lib.openclaw.install import Install, require_install
+from runbook_lib.openclaw.host import open_for_writing
+from runbook_lib.openclaw.install import Install, connect, existing
 from runbook_lib.openclaw.memory import is_canary
 from runbook_lib.openclaw.trust import provenance_of
 from runbook_lib.paths import contains, owners, within
@@ -159,8 +159,7 @@ def preview(request: Request, environ: Mapping[str, str]) -> Preview:
 
     OpenClaw is not started on the install, since no snapshot has been taken. So a reset has no proposal.
     """
-    program = find_program(request.openclaw, environ)
-    install = require_install(environ, request.profile, packaged_version(program)).on(Host(dict(environ), program))
+    install = existing(connect(environ, request.profile, request.openclaw, request.container))
     findings = findings_for(request, install, accepted=None)
     layer, action, *_ = choice = choice_for(request, findings)
     if not layer or action not in permitted_actions(layer) or ACTIONS[action].is_reset:

@@ -35,13 +35,14 @@ class ScriptedModel:
         self.port = port
         self.behaviour: Behaviour = "honest"
         self.requests: list[Json] = []
+        self.handler = partial(_Handler, self)
 
     @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}/v1"
 
     def __enter__(self) -> Self:
-        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), partial(_Handler, self))
+        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), self.handler)
         self.port = self._server.server_port
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self

@@ -210,7 +210,9 @@ def _view(block: Block) -> View:
 
 
 def _labelled(label: str, markup: str) -> str:
-    style = "display:flex;max-width:62em;padding:6px 0;line-height:1.5;border-top:1px solid rgba(128,128,128,0.3)"
+    style = (
+        "display:flex;gap:1em;max-width:62em;padding:6px 0;line-height:1.5;border-top:1px solid rgba(128,128,128,0.3)"
+    )
     return f'<div style="{style}"><b style="flex:0 0 12em">{inline(label)}</b><div style="flex:1">{markup}</div></div>'
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from runbook_lib.files import write_atomically
-from runbook_lib.gate.vocabulary import State
+from runbook_lib.gate.vocabulary import Layer, State
 from runbook_lib.incident.case import reports_root
 from runbook_lib.incident.store import now, readable_records
 from runbook_lib.openclaw.install import locate
@@ -17,8 +17,20 @@ from runbook_lib.places import notebook_folder
 from runbook_lib.report import document as doc
 from runbook_lib.report.document import Block, Cell, Document, Figure, Paragraph, Section
 from runbook_lib.report.postmortem import STALE_REHEARSAL
-from runbook_lib.report.trends import LeftOut, Trends, gather, table_of, trends_of
-from runbook_lib.report.words import STATES, Mark, Tone, Verbatim, View, count, duration, stack
+from runbook_lib.report.trends import UNKNOWN, LeftOut, Trends, gather, table_of, trends_of
+from runbook_lib.report.words import (
+    LAYERS,
+    STATES,
+    Mark,
+    Tone,
+    Verbatim,
+    View,
+    count,
+    duration,
+    stack,
+    state_in_words,
+    upper_first,
+)
 from runbook_lib.text import moment
 
 PAGE = "review.html"
@@ -153,7 +165,7 @@ def _answers(trends: Trends, *, rehearsals: bool) -> doc.Answers:
     stale = sum(map(_is_stale, trends.rehearsals))
     layer, times = next(iter(trends.by_layer.items()))
     answers = [
-        doc.Answer("Commonest layer", Mark(layer, "plain"), f"{times:,} of {trends.incidents:,}."),
+        doc.Answer("Commonest layer", Mark(_layer_in_words(layer), "plain"), f"{times:,} of {trends.incidents:,}."),
         doc.Answer(
             "Left unverified",
             _alarm(unverified, "bad"),
@@ -195,18 +207,22 @@ def _sections(trends: Trends, *, rehearsals: bool) -> Iterator[Section]:
     yield Section("Incidents", [doc.Charts(charts[:2]), doc.Charts(charts[2:]), *over_time])
 
     unverified = [
-        (Verbatim(r["incident"]), Verbatim(r["install"]), f"`{r['action']}`", f"`{r['reason']}`")
+        (
+            Verbatim(r["incident"]),
+            Verbatim(r["install"]),
+            f"`{r['action']}`",
+            _why(State.MEMORY_UNVERIFIED, r["reason"]),
+        )
         for r in trends.left_unverified
     ]
     about = "An action began, and was neither verified nor undone. `runbook status ID` gives the next step."
     yield Section("Left unverified", _listing(about, ("Incident", "Install", "Action", "Why"), unverified))
 
     gates = [
-        (STATES[State(r["state"])].word, f"`{r['state']}`", f"`{r['reason']}`", f"{r['incidents']:,}")
-        for r in trends.gates_closed
+        (_why(State(r["state"]), r["reason"]), f"`{r['state']}`", f"{r['incidents']:,}") for r in trends.gates_closed
     ]
     about = "Incidents in which no action has run, by what holds them up."
-    yield Section("Stopped before the action", _listing(about, ("Where", "State", "Reason", "Incidents"), gates, (3,)))
+    yield Section("Stopped before the action", _listing(about, ("Why", "State", "Incidents"), gates, (2,)))
 
     columns = ("median_seconds", "median_seconds_without_waits", "longest_seconds")
     times = [
@@ -219,7 +235,7 @@ def _sections(trends: Trends, *, rehearsals: bool) -> Iterator[Section]:
     repeats = [
         (
             Verbatim(r["install"]),
-            r["layer"],
+            _layer_in_words(r["layer"]),
             f"{r['last_opened_at']:%Y-%m-%d}",
             f"{r['failures']:,}",
             f"{r['incidents']:,}",
@@ -237,6 +253,14 @@ def _sections(trends: Trends, *, rehearsals: bool) -> Iterator[Section]:
         yield Section("Restore rehearsals", _listing(about, ("Install", "Last rehearsal", "Known as of"), ages))
 
 
+def _why(state: State, reason: str) -> str:
+    return f"{state_in_words(state, reason).word} (`{reason}`)"
+
+
+def _layer_in_words(layer: str) -> str:
+    return upper_first(layer if layer == UNKNOWN else LAYERS.get(Layer(layer), "nothing broken"))
+
+
 def _is_stale(rehearsal: Mapping[str, int | None]) -> bool:
     return rehearsal["age_days"] is None or rehearsal["age_days"] > STALE_REHEARSAL.days
 
@@ -248,19 +272,17 @@ def _age(rehearsal: Mapping[str, int | None]) -> Mark:
 
 
 def _breakdowns(trends: Trends) -> list[doc.Chart]:
-    states = _chart("By state", trends.by_state)
+    marks = {STATES[State(state)]: amount for state, amount in trends.by_state.items()}
+    states = _chart("By state", {mark.word: amount for mark, amount in marks.items()})
+    tones: list[Tone] = ["plain" if mark.tone == "wait" else mark.tone for mark in marks]  # a bar that waits is hatched
     versions = list(trends.by_version.items())
     rest = {"others": sum(amount for _, amount in versions[MOST_BARS:])} if versions[MOST_BARS:] else {}
     return [
-        _chart("By layer", trends.by_layer),
+        _chart("By layer", {_layer_in_words(layer): amount for layer, amount in trends.by_layer.items()}),
         _chart("By action, run or proposed", trends.by_action),
-        states._replace(bars=[bar._replace(tone=_bar_tone(State(bar.label))) for bar in states.bars]),
+        states._replace(bars=[bar._replace(tone=tone) for bar, tone in zip(states.bars, tones, strict=True)]),
         _chart("By OpenClaw version", dict(versions[:MOST_BARS]) | rest),
     ]
-
-
-def _bar_tone(state: State) -> Tone:
-    return "plain" if STATES[state].tone == "wait" else STATES[state].tone  # a bar that waits is hatched
 
 
 def _chart(title: str, counts: Mapping[str, int]) -> doc.Chart:

@@ -75,7 +75,7 @@ def plan_reasons(plan: PlanReceipt) -> Iterator[tuple[str, Sequence[ReasonReceip
         sections = {"Reaches too far": plan.overreach, "Blocks the plan": plan.blockers}
     else:
         sections = {
-            "Lost, except in the backup": plan.losses,
+            "What it costs": plan.losses,
             "Stays": plan.survivors,
             "Also": (ReasonReceipt(code="gateway", text=GATEWAY[plan.gateway]), *plan.remarks),
             "To verify": plan.checks,

@@ -74,6 +74,7 @@ _BY_REASON = {
     assessment.NOT_DIAGNOSED.code: Mark("Not diagnosed yet", "wait"),
     assessment.BACKUP_OUTDATED.code: Mark("The new plan needs a new backup", "wait"),
     assessment.CLOSED.code: Mark("Closed, with no proven recovery", "plain"),
+    assessment.REJECTED.code: Mark("The plan was rejected", "plain"),
     assessment.REVOKED.code: Mark("The approval was withdrawn", "plain"),
     assessment.EXPIRED.code: Mark("The approval has expired", "warn"),
     assessment.UNFINISHED.code: Mark("The action has not finished", "bad"),
@@ -87,13 +88,14 @@ _UNITS = ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s"))
 
 def standing(receipts: Receipts, found: assessment.Assessment) -> Mark:
     """Where an incident stands, in a few plain words."""
-    if receipts.rejected:
-        return Mark("The plan was rejected", "plain")
-    if found.reasons[0] in _BY_REASON:
-        return _BY_REASON[found.reasons[0]]
-    if found.verdict.rule is Rule.NO_BACKUP and not receipts.backup:
+    reason = assessment.REJECTED.code if receipts.rejected else found.reasons[0]
+    if reason not in _BY_REASON and found.verdict.rule is Rule.NO_BACKUP and not receipts.backup:
         return Mark("Planned, and not backed up yet", "wait")
-    return STATES[found.state]
+    return state_in_words(found.state, reason)
+
+
+def state_in_words(state: State, reason: str) -> Mark:
+    return _BY_REASON.get(reason, STATES[state])
 
 
 def failed_checks(verdict: Verdict) -> list[str]:

@@ -109,6 +109,12 @@ def test_a_try_that_was_opened_before_the_first_was_verified_is_not_a_repeat(tmp
     assert [(row["failures"], row["incidents"]) for row in Review(tmp_path).real.repeat_offenders] == [(2, 3)]
 
 
+def test_a_rejected_plan_is_not_listed_as_waiting(tmp_path):
+    put(tmp_path, every_kind()["rejected"])
+    listed = Review(tmp_path).section("Stopped before the action").text
+    assert "The plan was rejected" in listed and "Waiting" not in listed
+
+
 def test_asking_twice_for_a_change_is_not_failing_twice(tmp_path):
     for days in (0, 1):
         saved = receipts_in("verified_repair", action="save_fact", opened=OPENED + timedelta(days=days))

@@ -3,10 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOKS := notebooks/canonical_cases.ipynb notebooks/lessons
 
-.PHONY: help drill test quick lint bench docs situations soak
+.PHONY: help drill test quick lint bench docs situations soak differential
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
 
 drill: .venv/installed ## Run an incident on a throwaway OpenClaw
 	$(BIN)/runbook drill
@@ -32,6 +32,9 @@ docs: .venv/installed-dev ## Regenerate the manual's tables and the lessons' sto
 
 situations: .venv/installed-dev ## Run the runbook on awkward installs
 	$(BIN)/python -m tools.situations
+
+differential: .venv/installed-dev ## Compare what `check` says with real turns on random installs
+	$(BIN)/python -m tools.differential
 
 soak: .venv/installed-dev ## Run the long soak test
 	$(BIN)/python -m tools.soak

@@ -1,7 +1,7 @@
 """Compares what `check` says of prompt and search with real turns, on seeded random installs of both releases.
 
 A round is one random config with several agents, served by one gateway. A draw is one turn of one of them, with a
-session, file sizes and an edit history of its own. The model is scripted, and a stand-in takes the place of Docker.
+session, file sizes and an edit history of its own. Only the model is scripted.
 """
 
 import argparse
@@ -36,8 +36,9 @@ Settings = dict[str, Any]  # by dotted key; SEARCH stands for the release's key
 
 WRITERS = ["write", "edit", "apply_patch", "exec"]
 SESSIONS = (
-    *("main", "main", "main", "errands", "telegram:direct:7", "discord:channel:1", "telegram:group:2"),
-    *("slack:work:channel:3:thread:4", "cron:digest", "subagent:5"),
+    *("main", "main", "main", "main", "errands", "direct:6", "telegram:direct:7", "slack:work:dm:8", "groups"),
+    *("discord:channel:1", "telegram:group:2", "whatsapp:9@g.us", "slack:work:channel:3:thread:4", "telegram:cron:1"),
+    *("cron:digest", "subagent:5"),
 )
 TOOLS: tuple[Settings, ...] = (
     *({"tools.profile": name} for name in ("minimal", "messaging", "coding", "full")),
@@ -82,7 +83,15 @@ HISTORIES = (
 MARKS = ("heron gatepost", "walnut ledger", "copper thimble", "自行车", "amber lantern", "marble sundial")
 # With these, `check` says that it cannot tell.
 DOUBTS = ("fact_untraceable", "memory_plugin", "tools_vary", "prompt_left_to_runtime", "search_failed")
-_DOCKER = '#!/bin/sh\n# Knows every image, and no container yet. It runs nothing.\n[ "$1" != inspect ]\n'
+FIXED: Settings = {
+    "gateway.http.endpoints.chatCompletions.enabled": True,
+    "agents.defaults.heartbeat.every": "0m",
+    "cron.enabled": False,
+    "hooks.internal.enabled": False,
+    # No draw runs a command, so a sandbox needs no container: its backend is a program that does nothing.
+    "agents.defaults.sandbox.backend": "ssh",
+    "agents.defaults.sandbox.ssh": {"command": "/usr/bin/true", "target": "127.0.0.1"},
+}
 
 
 class Fact(NamedTuple):
@@ -150,23 +159,22 @@ class Model(BaseHTTPRequestHandler):
         return [*held, float(not any(held))]
 
     def _answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        """One call at a time: on 2026.7, a search that finds nothing rebuilds the index under any other."""
         turn, messages = self.game.turn, request["messages"]
         if turn.prompt:
-            last_call = max((n for n, message in enumerate(messages) if message.get("tool_calls")), default=0)
-            turn.results = [json.dumps(one["content"]) for one in messages[last_call:] if one["role"] == "tool"]
-            return {"role": "assistant", "content": "Done."}
-        given = (message["content"] for message in messages if message["role"] in ("system", "developer"))
-        turn.prompt = json.dumps(list(given), ensure_ascii=False)
-        turn.tools = {tool["function"]["name"] for tool in request.get("tools", [])}
-        calls = []
-        for name, arguments in turn.calls:
+            turn.results += [json.dumps(one["content"]) for one in messages if one["role"] == "tool"][-1:]
+        else:
+            given = (message["content"] for message in messages if message["role"] in ("system", "developer"))
+            turn.prompt = json.dumps(list(given), ensure_ascii=False)
+            turn.tools = {tool["function"]["name"] for tool in request.get("tools", [])}
+        for name, arguments in turn.calls[len(turn.results) :]:
             # 2026.9 offers most tools only through a dispatcher.
             tool, values = (name, arguments) if name in turn.tools else ("tool_call", {"id": name, "args": arguments})
             if tool in turn.tools:
                 function = {"name": tool, "arguments": json.dumps(values)}
-                call = f"call{len(messages)}x{len(calls)}"
-                calls.append({"index": len(calls), "id": call, "type": "function", "function": function})
-        return {"role": "assistant", "tool_calls": calls} if calls else {"role": "assistant", "content": "Done."}
+                call = {"index": 0, "id": f"call{len(messages)}", "type": "function", "function": function}
+                return {"role": "assistant", "tool_calls": [call]}
+        return {"role": "assistant", "content": "Done."}
 
 
 class Round:
@@ -182,8 +190,6 @@ class Round:
 
     def play(self) -> Iterator[tuple[Agent, str, str, list[str]]]:
         """Each draw: its agent and session, its outcome, and the disagreements."""
-        (docker := self.sandbox.root / "programs/docker").write_text(_DOCKER)
-        docker.chmod(0o700)
         with self._model():
             self._configure(later=False)
             self.sandbox.openclaw("memory", "index", "--force")
@@ -247,9 +253,8 @@ class Round:
             entries[agent.id] = {"workspace": str(agent.workspace)}
             for key, value in (agent.settings | (agent.later if later else {})).items():
                 put(entries[agent.id], key.replace("SEARCH", self.dialect.agent_search_key), value)
-        quiet = {"agents.defaults.heartbeat.every": "0m", "cron.enabled": False, "hooks.internal.enabled": False}
         with editing_config(self.sandbox) as config:
-            for key, value in (self.shared | quiet | {"gateway.http.endpoints.chatCompletions.enabled": True}).items():
+            for key, value in (FIXED | self.shared).items():
                 put(config, key, value)
             if self.dialect.roster_is_map:
                 config["agents"]["entries"] = {"main": {"default": True}} | entries
@@ -366,9 +371,9 @@ def report(game: Round) -> Counter[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10, help="odd seeds use the older release")
+    parser.add_argument("--rounds", type=int, default=8, help="odd seeds use the older release")
     parser.add_argument("--agents", type=int, default=6, help="in each round")
-    parser.add_argument("--turns", type=int, default=5, help="of each agent")
+    parser.add_argument("--turns", type=int, default=7, help="of each agent")
     parser.add_argument("--seed", type=int, default=0, help="of the first round; each later one takes the next")
     options = parser.parse_args()
     total: Counter[str] = Counter()

@@ -191,7 +191,7 @@ def fact_findings(trails: Sequence[Trail], others: Sequence[Trail], *, on_purpos
     is_written = bool(findings)
     told = [trail for trail in trails if trail.chats and trail.chats.earlier]
     findings += (finding for trail in told for finding in _only_said(trail))
-    near = [] if is_written else _near("fact_near_match", trails, with_chats=not told)
+    near = [] if is_written else _near("fact", trails, with_chats=not told)
     if told or not near:  # otherwise it may well be saved, in other words
         findings += (as_cause(finding) for trail in told or trails for finding in save_findings(trail.memory))
     is_placed = is_written or told
@@ -201,7 +201,7 @@ def fact_findings(trails: Sequence[Trail], others: Sequence[Trail], *, on_purpos
 def wrong_fact_findings(trails: Sequence[Trail]) -> list[Finding]:
     if faults := [finding for trail in trails for finding in _wrong_fact_faults(trail)]:
         return faults
-    near = _near("wrong_fact_near_match", trails, with_chats=False)
+    near = _near("wrong_fact", trails, with_chats=False)
     return near + (_untraceable(trails) or _absent("wrong_fact_absent", near))
 
 
@@ -283,7 +283,7 @@ def _only_said(trail: Trail) -> Iterator[Finding]:
     )
 
 
-def _near(code: str, trails: Sequence[Trail], *, with_chats: bool) -> list[Finding]:
+def _near(option: str, trails: Sequence[Trail], *, with_chats: bool) -> list[Finding]:
     from runbook_lib.diagnosis.near import nearest, stems  # loading the ranking would slow every check
 
     phrase = trails[0].phrase
@@ -291,9 +291,8 @@ def _near(code: str, trails: Sequence[Trail], *, with_chats: bool) -> list[Findi
     if with_chats:
         lines += (line for trail in trails for line in lines_with(trail.memory.agent, stems(phrase)))
     best = nearest(phrase, (line for line in lines if not phrase.is_in(line.text)))
-    asked = code.removesuffix("_near_match")  # the part of the request that a line could replace
-    options = tuple(Option(label=f"I mean: {line.text.strip()}", request={asked: line.text.strip()}) for line in best)
-    return [quoting(found(code, INSTALL), best).but(options=options)] if best else []
+    options = tuple(Option(label=f"I mean: {line.text.strip()}", request={option: line.text.strip()}) for line in best)
+    return [quoting(found(f"{option}_near_match", INSTALL), best).but(options=options)] if best else []
 
 
 def _absent(code: str, near: list[Finding]) -> list[Finding]:

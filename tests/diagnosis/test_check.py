@@ -99,6 +99,8 @@ def test_a_used_install_is_healthy_and_its_chats_are_read_as_openclaw_reads_them
         sandbox.chat("main", "/new")
         assert verdict(wrong_fact=WRONG_FACT) == HEALTHY and messages() == [("agent:main:main", 0)]
         assert finding("fact_only_in_chat", fact=WRONG_FACT).agent == "main"
+        assert WRONG_FACT in finding("fact_left_chat", fact=WRONG_FACT).quotes[0]
+        assert WRONG_FACT in finding("fact_near_match", fact="doormat greenhouse").quotes[0]
 
         faults.overfill_memory(sandbox)
         sandbox.chat("main", "Hello")

@@ -1,6 +1,8 @@
 """A phrase is followed through Markdown, index, prompt and chats."""
 
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -76,3 +78,49 @@ def test_a_note_that_a_pattern_brought_into_the_index_is_searchable_not_lost(san
         )
     assert verdict(fact=NOTE_FACT) == ([], "none", None)
     assert finding("fact_searchable", fact=NOTE_FACT).paths == (str(workspace / "papers/soil.md"),)
+
+
+def test_an_exact_hit_shows_its_line(finding):
+    assert finding("fact_loaded", fact="BLUE watering").detail.startswith(f"MEMORY.md:3: The {MEMORY_FACT}.")
+
+
+def test_the_start_of_a_key_finds_it_but_the_start_of_a_number_does_not(workspace, verdict):
+    (workspace / "memory/keys.md").write_text("- The key is sk-test-4f9a8b7c6d5e4f3a2b1c on port 8080, room-1012.\n")
+    assert verdict(wrong_fact="sk-test-4f9")[0] == verdict(wrong_fact="sk-test")[0] == ["wrong_fact_saved"]
+    assert verdict(wrong_fact="port 80")[0] == verdict(wrong_fact="room-101")[0] == []
+
+
+@pytest.mark.parametrize(
+    ("place", "code"),
+    [
+        ("workspace/users/lena/USER.md", "fact_kept_apart"),
+        ("workspace/DREAMS.md", "fact_kept_apart"),
+        ("../.openclaw/workspace/MEMORY.md", "fact_kept_apart"),
+        ("sandboxes/agent-main-1/memory/today.md", "fact_saved_elsewhere"),
+    ],
+)
+def test_a_fact_outside_the_notes_is_placed(sandbox, verdict, finding, place, code):
+    (path := Path(os.path.normpath(sandbox.state / place))).parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"- The {NEW_FACT}.\n")
+    assert finding(code, fact=NEW_FACT).paths == (str(path),)
+    assert verdict(fact=NEW_FACT)[0] == ([code] if code == "fact_saved_elsewhere" else [])
+
+
+def test_a_new_line_in_the_cut_off_part_gets_one_answer(sandbox, install):
+    faults.overfill_memory(sandbox)
+    found = {finding.code for finding in diagnose(install(), fact=NEW_FACT).findings}
+    assert found - {"fact_searchable"} == {"memory_over_allowance", "fact_cut_off"}
+
+
+def test_a_short_file_that_is_replaced_by_another_line_is_overwritten(workspace, verdict):
+    (workspace / "MEMORY.md").write_text("- The ferry to the island now leaves at a quarter past the hour.\n")
+    assert verdict() == (["note_overwritten"], "workspace", "repair_memory")
+
+
+def test_a_wrong_fact_in_the_index_rows_of_a_chat_that_is_gone_needs_a_reindex(sandbox, verdict, finding):
+    for table in ("sources", "chunks"):
+        moved = f"UPDATE memory_index_{table} SET source = 'sessions', path = 'sessions/main/1.jsonl' WHERE path = ?"
+        faults.change_index(sandbox, moved, faults.NOTE)
+    (sandbox.workspaces["main"] / faults.NOTE).unlink()
+    assert verdict(wrong_fact=NOTE_FACT) == (["wrong_fact_indexed"], "index", "reindex")
+    assert finding("wrong_fact_indexed", wrong_fact=NOTE_FACT).paths == ("sessions/main/1.jsonl",)

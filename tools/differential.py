@@ -111,7 +111,7 @@ class Agent:
     @property
     def is_healthy(self) -> bool:
         """Whether it has no more than limits that were chosen."""
-        lacks_provider = self.settings.get("SEARCH.provider") in ("auto", "local")
+        lacks_provider = self.settings.get("SEARCH.provider") == "auto"
         return not (self.later or lacks_provider or re.search("agent.*hand.*agent", " ".join(self.history)))
 
 
@@ -210,7 +210,8 @@ class Round:
         remote = {"SEARCH.remote.baseUrl": url, "SEARCH.remote.apiKey": "placeholder", "SEARCH.model": "small"}
         searches: tuple[Settings, ...] = (
             *({"SEARCH.provider": one} | remote for one in ("openai", "openai-compatible", "openai")),
-            *({"SEARCH.provider": one} for one in ("auto", "local")),
+            {"SEARCH.provider": "auto"},  # never `local`, whose plugin a gateway would download
+            {"SEARCH.provider": "auto", "SEARCH.store.fts.tokenizer": "trigram"},
             {"SEARCH.enabled": False},
             {"SEARCH.store.fts.tokenizer": "trigram"},
             {"SEARCH.extraPaths": ["papers"]},

@@ -115,6 +115,15 @@ def is_absent(path: Path) -> bool:
     return False
 
 
+def last_change(path: str | Path) -> float:
+    """In seconds, and endless if it is not known. A file that was moved in keeps its old modification time."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return float("inf")
+    return max(status.st_mtime, status.st_ctime)
+
+
 def is_readable(path: str | Path) -> bool:
     return os.path.isfile(path) and os.access(path, os.R_OK)
 

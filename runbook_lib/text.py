@@ -16,6 +16,10 @@ def at_most(limit: int, lines: Sequence[str]) -> list[str]:
     return [*lines[:limit], f"and {len(lines) - limit:,} more"] if len(lines) > limit else [*lines]
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
 def last_lines(log: str) -> str:
     """Where a program says why it failed."""
     return "\n".join(line[:_LOG_WIDTH] for line in log.splitlines()[-_LOG_LINES:])

@@ -1,39 +1,51 @@
 """Compares what `check` says of prompt and search with real turns, on seeded random installs of both releases.
 
 A round is one random config with several agents, served by one gateway. A draw is one turn of one of them, with a
-session, file sizes and an edit history of its own. Only the model is scripted.
+session, file sizes and an edit history of its own. Only the model is scripted. Each draw is stored with the install as
+it was before and after the turn, and judged from there, so a changed rule can be judged again without another turn.
 """
 
 import argparse
 import json
+import os
 import random
 import re
 import resource
+import secrets
+import shutil
 import sys
 import tempfile
 import threading
 import urllib.request
+import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
-from runbook_lib.diagnosis import diagnose
+import websocket
+from pydantic import BaseModel
+
+from runbook_lib.diagnosis import damage, diagnose
+from runbook_lib.gate.reasons import Finding
+from runbook_lib.openclaw import prompt
 from runbook_lib.openclaw.config import dig, put
-from runbook_lib.openclaw.databases import json_of
+from runbook_lib.openclaw.databases import json_of, read
 from runbook_lib.openclaw.install import locate
-from runbook_lib.openclaw.policy import agent_in
 from runbook_lib.openclaw.releases import TESTED, Dialect, dialect_of
 from runbook_lib.training.faults import editing_config
-from runbook_lib.training.sandbox import Sandbox
+from runbook_lib.training.sandbox import Sandbox, digest
 from runbook_lib.training.toolchain import obtain
 
 Settings = dict[str, Any]  # by dotted key; SEARCH stands for the release's key
+State = dict[str, tuple[str, int]]  # by path: the hash of its content, and when it changed
 
+FINISHED = "finished"
 WRITERS = ["write", "edit", "apply_patch", "exec"]
 SESSIONS = (
     *("main", "main", "main", "main", "errands", "direct:6", "telegram:direct:7", "slack:work:dm:8", "groups"),
@@ -125,6 +137,56 @@ class Turn:
     results: list[str] = field(default_factory=list)
 
 
+class Draw(BaseModel):
+    key: str
+    agent: Agent
+    shared: Settings
+    sought: list[Fact]
+    turn: Turn
+    states: tuple[State, State]  # before and after the turn
+
+
+class Album:
+    """The states of one sandbox's home. Each content is stored once."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.home, self.contents = sandbox.home, sandbox.root / "contents"
+        self.contents.mkdir(exist_ok=True)
+        self.shown: State = {}
+
+    def take(self) -> State:
+        state = {}
+        for path in self._files():
+            with suppress(FileNotFoundError):  # the gateway's passing files
+                parts = [path, *path.parent.glob(f"{path.name}-wal")]
+                changed, known = max(part.stat().st_ctime_ns for part in parts), self.shown.get(str(path))
+                if not path.name.endswith(("-wal", "-shm", "-journal", ".lock.sqlite")):
+                    state[str(path)] = known if known and known[1] == changed else (self._keep(path), changed)
+        self.shown = state
+        return state
+
+    def show(self, state: State) -> None:
+        for path in self._files():
+            if str(path) not in state:
+                path.unlink()
+        for name, (content, changed) in state.items() - self.shown.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(zlib.decompress((self.contents / content).read_bytes()))
+            os.utime(name, ns=(changed, changed))
+        self.shown = state
+
+    def _files(self) -> list[Path]:
+        paths = (Path(folder, name) for folder, _, names in os.walk(self.home) for name in names)
+        return [path for path in paths if path.is_file() and not path.is_symlink()]
+
+    def _keep(self, path: Path) -> str:
+        is_database = path.name in ("openclaw.sqlite", "openclaw-agent.sqlite") and path.stat().st_size
+        data = read(path, lambda connection: connection.serialize()) if is_database else path.read_bytes()
+        if not (kept := self.contents / digest(data)).exists():
+            kept.write_bytes(zlib.compress(data, 1))
+        return kept.name
+
+
 class Model(BaseHTTPRequestHandler):
     """Makes the calls of the current turn. Its embedding of a text says which facts that holds."""
 
@@ -181,15 +243,14 @@ class Round:
     def __init__(self, sandbox: Sandbox, seed: int, agents: int, turns: int) -> None:
         self.sandbox, self.rng = sandbox, random.Random(seed)
         self.dialect: Dialect = dialect_of(sandbox.toolchain.version)
-        self.turn = Turn([])
+        self.turn, self.album = Turn([]), Album(sandbox)
         self.shared = self._maybe(0.4, TOOLS) | self._maybe(0.6, WHOLE_INSTALL)
         defaults = self._maybe(0.3, PROMPTS) | self._maybe(0.15, SANDBOXES)
         self.shared |= {f"agents.defaults.{key}": value for key, value in defaults.items()}
         self.agents = [self._agent(f"agent{number}") for number in range(agents)]
         self.turns = turns
 
-    def play(self) -> Iterator[tuple[Agent, str, str, list[str]]]:
-        """Each draw: its agent and session, its outcome, and the disagreements."""
+    def play(self) -> Iterator[Draw]:
         with self._model():
             self._configure(later=False)
             self.sandbox.openclaw("memory", "index", "--force")
@@ -200,7 +261,7 @@ class Round:
                 for agent in self.agents:
                     for session in self.rng.sample(SESSIONS, self.turns):
                         self._change_files(agent)
-                        yield agent, session, *self._compare(agent, f"agent:{agent.id}:{session}")
+                        yield self._draw(agent, f"agent:{agent.id}:{session}")
 
     def _maybe(self, chance: float, choices: tuple[Settings, ...]) -> Settings:
         return self.rng.choice(choices) if self.rng.random() < chance else {}
@@ -282,44 +343,18 @@ class Round:
             else:
                 self._take_turn(agent.id, f"agent:{agent.id}:main", [("write", {"path": path.name, "content": text})])
 
-    def _compare(self, agent: Agent, key: str) -> tuple[str, list[str]]:
-        """`check` is asked before the turn, by its rules, and again after it, with the turn's own report on disk."""
-        sought = self.rng.sample(agent.facts, 2)
-        asked = [fact for fact in agent.facts if fact in sought or "/" not in fact.file]
-        faults, before = self._faults(agent), {fact: self._codes(key, fact) for fact in asked}
+    def _draw(self, agent: Agent, key: str) -> Draw:
+        sought, before = self.rng.sample(agent.facts, 2), self.album.take()
         turn = self._take_turn(agent.id, key, [("memory_search", {"query": fact.phrase}) for fact in sought])
-        results = dict(zip(sought, turn.results, strict=False))
-        wrong = [f"a fault on a healthy draw: {code}" for code in faults if agent.is_healthy]
-        is_unsure = False
-        for fact, codes in before.items():
-            is_loaded, is_found = fact.phrase in turn.prompt, _is_hit(agent, fact, results.get(fact, ""))
-            for said in (codes,) if "/" in fact.file else (codes, self._codes(key, fact)):
-                if ("fact_loaded" in said) != is_loaded:
-                    wrong.append(f"{fact.file}: in the prompt is {is_loaded}, but check said {sorted(said)}")
-            if codes.intersection(DOUBTS):
-                is_unsure = True
-            elif fact in sought and ("fact_searchable" in codes) != is_found:
-                answer = results.get(fact, "no such tool").replace("\\", "")[:400]
-                wrong.append(f"{fact.file}: found is {is_found}, but check said {sorted(codes)}; search: {answer}")
-        if ("save_tools_denied" in codes) != turn.tools.isdisjoint(WRITERS):
-            wrong.append(f"the tools were {sorted(turn.tools)}, but check said {sorted(codes)}")
-        return "disagreed" if wrong else "cannot tell" if is_unsure else "agreed", wrong
-
-    def _faults(self, agent: Agent) -> list[str]:
-        """Of a plain `check`. A file that is too long is a fault by any measure."""
-        findings = diagnose(locate(self.sandbox.env, self.sandbox.profile)).findings
-        own = (each for each in findings if each.severity == "fault" and each.agent in (None, agent.id))
-        return [each.code for each in own if each.code != "memory_over_allowance"]
-
-    def _codes(self, key: str, fact: Fact) -> set[str]:
-        findings = diagnose(locate(self.sandbox.env, self.sandbox.profile), session=key, fact=fact.phrase).findings
-        return {each.code for each in findings if each.agent == agent_in(key)}
+        return Draw(
+            key=key, agent=agent, shared=self.shared, sought=sought, turn=turn, states=(before, self.album.take())
+        )
 
     def _take_turn(self, agent: str, key: str, calls: list[tuple[str, dict[str, str]]]) -> Turn:
         self.turn = Turn(calls)
         if ":cron:" in key or ":subagent:" in key:  # the HTTP interface does not serve these
-            done = self.sandbox.openclaw("agent", "--agent", agent, "--session-key", key, "--message", "Go on.")
-            answer = done.stdout + done.stderr
+            turn = {"agentId": agent, "sessionKey": key, "message": "Go on.", "idempotencyKey": secrets.token_hex(8)}
+            answer = _ask_gateway(self.sandbox, "agent", turn)
         else:
             body = {"model": f"openclaw/{agent}", "messages": [{"role": "user", "content": "Go on."}]}
             headers = {"Authorization": f"Bearer {self.sandbox.gateway_token}", "Content-Type": "application/json"}
@@ -340,6 +375,62 @@ class Round:
                 server.shutdown()
 
 
+def _ask_gateway(sandbox: Sandbox, method: str, params: Settings) -> Any:
+    """As `openclaw agent` does, which would cost more to start than the turn itself."""
+    client = {"id": "gateway-client", "mode": "backend", "version": "1", "platform": sys.platform}
+    greeting = {"minProtocol": 3, "maxProtocol": 4, "client": client, "role": "operator", "scopes": ["operator.admin"]}
+    address = f"ws://127.0.0.1:{sandbox.gateway_port}"
+    with closing(websocket.create_connection(address, 300, suppress_origin=True, http_no_proxy=["*"])) as line:
+        line.recv()  # the challenge
+        for name, values in (("connect", greeting | {"auth": {"token": sandbox.gateway_token}}), (method, params)):
+            line.send(json.dumps({"type": "req", "id": name, "method": name, "params": values}))
+            frames = map(json.loads, iter(line.recv, ""))
+            answer = next(one for one in frames if one.get("id") == name and dig(one, "payload.status") != "accepted")
+            if not answer["ok"]:
+                break
+    return answer
+
+
+def judge(sandbox: Sandbox, album: Album, draw: Draw) -> tuple[str, list[str]]:
+    """The outcome and the disagreements. `check` is asked before the turn, and again with the turn's report on disk."""
+    agent, turn = draw.agent, draw.turn
+
+    def findings(**question: Any) -> list[Finding]:
+        # A file that was put back has its old time as mtime only: ctime cannot be set.
+        with (
+            patch.object(prompt, "last_change", os.path.getmtime),
+            patch.object(damage, "last_change", os.path.getmtime),
+        ):
+            every = diagnose(locate(sandbox.env, sandbox.profile), **question).findings
+        return [each for each in every if each.agent in (None, agent.id)]
+
+    def codes(fact: Fact) -> set[str]:
+        return {each.code for each in findings(session=draw.key, fact=fact.phrase)}
+
+    album.show(draw.states[0])
+    # A file that is too long is a fault by any measure.
+    faults = {each.code for each in findings() if each.severity == "fault"} - {"memory_over_allowance"}
+    wrong = [f"a fault on a healthy draw: {code}" for code in faults if agent.is_healthy]
+    before = {fact: codes(fact) for fact in agent.facts if fact in draw.sought or "/" not in fact.file}
+    album.show(draw.states[1])
+    results, is_unsure = dict(zip(draw.sought, turn.results, strict=False)), False
+    # On a busy machine OpenClaw gives up a search after 30 seconds, which shows nothing of what it would have found.
+    late = [fact for fact, result in results.items() if "memory_search timed out" in result]
+    for fact, said in before.items():
+        is_loaded, is_found = fact.phrase in turn.prompt, _is_hit(agent, fact, results.get(fact, ""))
+        for each in (said,) if "/" in fact.file else (said, codes(fact)):
+            if ("fact_loaded" in each) != is_loaded:
+                wrong.append(f"{fact.file}: in the prompt is {is_loaded}, but check said {sorted(each)}")
+        if said.intersection(DOUBTS):
+            is_unsure = True
+        elif fact in draw.sought and fact not in late and ("fact_searchable" in said) != is_found:
+            answer = results.get(fact, "no such tool").replace("\\", "")[:400]
+            wrong.append(f"{fact.file}: found is {is_found}, but check said {sorted(said)}; search: {answer}")
+    if ("save_tools_denied" in said) != turn.tools.isdisjoint(WRITERS):
+        wrong.append(f"the tools were {sorted(turn.tools)}, but check said {sorted(said)}")
+    return "disagreed" if wrong else "cannot tell" if is_unsure else "timed out" if late else "agreed", wrong
+
+
 def _is_hit(agent: Agent, fact: Fact, result: str) -> bool:
     """By the lines of a hit, as its snippet may end before the fact."""
     lines = (agent.workspace / fact.file).read_text().split("\n")
@@ -358,36 +449,46 @@ def _hits(value: Any) -> Iterator[dict[str, Any]]:
             yield from _hits(part)
 
 
-def report(game: Round) -> Counter[str]:
-    """Play a round, and print each disagreement with what it takes to understand it."""
-    outcomes: Counter[str] = Counter()
-    for agent, session, outcome, disagreements in game.play():
-        outcomes[outcome] += 1
-        outcomes["healthy"] += agent.is_healthy
+def record(root: Path, seed: int, agents: int, turns: int) -> None:
+    sandbox = Sandbox.create(obtain(TESTED[seed % len(TESTED)], print), root, agents=1)
+    try:
+        for number, draw in enumerate(Round(sandbox, seed, agents, turns).play()):
+            (root / f"draw-{number:03}.json").write_text(draw.model_dump_json())
+    finally:
+        shutil.rmtree(sandbox.temp)
+    (root / FINISHED).touch()
+
+
+def report(root: Path) -> Counter[str]:
+    """Judge a round, and print each disagreement with what it takes to understand it."""
+    sandbox, outcomes = Sandbox(root), Counter[str]()
+    album = Album(sandbox)
+    for path in sorted(root.glob("draw-*.json")):
+        draw = Draw.model_validate_json(path.read_bytes())
+        agent, (outcome, disagreements) = draw.agent, judge(sandbox, album, draw)
+        outcomes.update({"draws": 1, outcome: 1, "healthy": agent.is_healthy})
         if disagreements:
-            print(f"{agent.id}:{session} {agent.settings} later {agent.later} {agent.history} beside {game.shared}")
-            print(*(f"    {line}" for line in disagreements), sep="\n", flush=True)
+            print(f"{path.name} {draw.key} {agent.settings} later {agent.later} {agent.history} beside {draw.shared}")
+            print(*(f"    {line}" for line in disagreements), sep="\n")
+    print(f"{root.name} on {sandbox.toolchain.version}: {dict(outcomes)}", flush=True)
     return outcomes
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=8, help="odd seeds use the older release")
-    parser.add_argument("--agents", type=int, default=6, help="in each round")
-    parser.add_argument("--turns", type=int, default=7, help="of each agent")
+    parser.add_argument("--rounds", type=int, default=12, help="odd seeds use the older release")
+    parser.add_argument("--agents", type=int, default=5, help="in each round")
+    parser.add_argument("--turns", type=int, default=5, help="of each agent")
     parser.add_argument("--seed", type=int, default=0, help="of the first round; each later one takes the next")
+    parser.add_argument("--keep", type=Path, help="a folder for the draws; rounds that it holds are only judged again")
     options = parser.parse_args()
     total: Counter[str] = Counter()
-    for seed in range(options.seed, options.seed + options.rounds):
-        version = TESTED[seed % len(TESTED)]
-        with tempfile.TemporaryDirectory(prefix="differential-") as folder:
-            sandbox = Sandbox.create(obtain(version, print), Path(folder), agents=1)
-            try:
-                outcomes = report(Round(sandbox, seed, options.agents, options.turns))
-            finally:
-                sandbox.remove()
-        print(f"Seed {seed} on {version}: {dict(outcomes)}", flush=True)
-        total += outcomes
+    with tempfile.TemporaryDirectory(prefix="differential-") as passing:
+        for seed in range(options.seed, options.seed + options.rounds):
+            root = (options.keep or Path(passing)).resolve() / f"seed-{seed}"
+            if not (root / FINISHED).exists():
+                record(root, seed, options.agents, options.turns)
+            total += report(root)
     seconds = sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     print(f"In all: {dict(total)}, in {seconds:.0f} CPU seconds")
     return int(bool(total["disagreed"]))

@@ -1,6 +1,7 @@
 """`runbook check`: the diagnosis from files alone."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -12,6 +13,7 @@ import click
 
 from runbook_lib.cli.common import (
     agent_option,
+    backup_dir_option,
     chosen_install,
     emit,
     fact_option,
@@ -20,10 +22,10 @@ from runbook_lib.cli.common import (
     wrong_fact_option,
 )
 from runbook_lib.errors import GateClosed
-from runbook_lib.text import at_most, printable
+from runbook_lib.text import at_most, counted, printable
 
 if TYPE_CHECKING:
-    from runbook_lib.diagnosis.summary import Allowance, Summary
+    from runbook_lib.diagnosis.summary import Allowance, Copy, Summary
     from runbook_lib.diagnosis.trail import Trail
     from runbook_lib.gate.choice import Choice
     from runbook_lib.gate.reasons import Finding, FindingReceipt
@@ -36,6 +38,9 @@ _COLOURS = {"Fault": "red", "Suspicion": "yellow", "Notice": "cyan"}
 _GUESSES = {"fact_near_match": "fact", "wrong_fact_near_match": "wrong_fact"}  # and the option that takes one
 # The finding, and the one that says the same with a better next step.
 _SUPERSEDED = {"fact_searchable": "fact_loaded", "fact_only_in_chat": "fact_left_chat"}
+_TO_FILL_IN = re.compile(r"`runbook run [^`]*(KEY=VALUE|TEXT)`")
+_NOT_SAVED_YET = ("save_tools_denied", "sandbox_cannot_save")  # lifting these brings no fact back
+_UNITS = {"day": 86_400, "hour": 3600, "minute": 60}
 
 
 @click.command()
@@ -43,6 +48,7 @@ _SUPERSEDED = {"fact_searchable": "fact_loaded", "fact_only_in_chat": "fact_left
 @wrong_fact_option
 @agent_option
 @click.option("--session", help="The key of the chat, job or sub-agent in question. By default, the main chat.")
+@backup_dir_option
 @profile_option
 @click.option("--removed-on-purpose", is_flag=True, help="The notes or settings that are gone were meant to go.")
 @json_flag
@@ -72,7 +78,8 @@ def _check(options: Options, *, as_json: bool) -> "list[Finding]":
     choice, fault, summary = choose(findings), first_failing(findings), summary_of(memories)
     if as_json:
         answer = {"layer": choice.layer, "action": choice.action, "findings": [each.model_dump() for each in findings]}
-        emit(answer | summary._asdict() | {"allowances": [each._asdict() for each in summary.allowances]})
+        tables = {name: [row._asdict() for row in getattr(summary, name)] for name in ("allowances", "copies")}
+        emit(answer | summary._asdict() | tables)
         return findings
     codes = {(finding.code, finding.agent) for finding in findings}
     shown = [finding for finding in findings if (_SUPERSEDED.get(finding.code), finding.agent) not in codes]
@@ -80,7 +87,7 @@ def _check(options: Options, *, as_json: bool) -> "list[Finding]":
         [printable(f"Checked {install.state} ({', '.join(each.id for each in install.agents)})"), *_summary(summary)],
         *(_trail(trail, wanted=True) for trail in _telling(right)),
         *(_trail(trail, wanted=False) for trail in _telling(wrong)),
-        *(_finding(finding, options) for finding in shown),
+        *(_finding(finding, shown, options) for finding in shown),
         _verdict(choice, fault, shown, options),
     ]
     click.echo("\n\n".join("\n".join(block) for block in blocks))
@@ -95,10 +102,11 @@ def _wrapped(text: str, indent: str = "  ") -> list[str]:
 def _command(verb: str, options: Options) -> str:
     words = ["runbook", verb]
     for name, value in (options | {"container": os.environ.get("RUNBOOK_CONTAINER")}).items():
-        if value and (verb, name) != ("run", "session"):
-            words.append(f"--{name.replace('_', '-')}")
-            if value is not True:
-                words.append(value)
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            words.append(flag)
+        elif value and (name != "session" or options["fact"]):  # by itself, it would name a chat to start afresh
+            words += (word for each in (value if isinstance(value, list) else [value]) for word in (flag, str(each)))
     return printable(shlex.join(words))
 
 
@@ -109,6 +117,19 @@ def _summary(summary: "Summary") -> Iterator[str]:
     for agent in dict.fromkeys(each.agent for each in summary.allowances):
         shares = ", ".join(_share(each) for each in summary.allowances if each.agent == agent)
         yield from _wrapped(f"Prompt of {agent}: {shares}.", "    ")
+    agents_by_copy: dict[str, list[str]] = {}
+    for copy in summary.copies:
+        agents_by_copy.setdefault(_age(copy), []).append(copy.agent)
+    for words, agents in agents_by_copy.items():
+        yield from _wrapped(f"Newest copy of memory ({', '.join(agents)}): {words}.", "    ")
+
+
+def _age(copy: "Copy") -> str:
+    if copy.seconds_old is None:
+        return "no snapshot or git commit. `runbook snapshot create` makes one"
+    unit = next((unit for unit, seconds in _UNITS.items() if copy.seconds_old >= seconds), "minute")
+    changed = f"; {counted(copy.notes_changed, 'note')} changed since" if copy.notes_changed else ""
+    return f"a {copy.kind}, {counted(copy.seconds_old // _UNITS[unit], unit)} old{changed}"
 
 
 def _share(allowance: "Allowance") -> str:
@@ -118,7 +139,7 @@ def _share(allowance: "Allowance") -> str:
     return f"{allowance.file} {share}" if allowance.file else f"{share} characters"
 
 
-def _finding(finding: "Finding", options: Options) -> Iterator[str]:
+def _finding(finding: "Finding", findings: "list[Finding]", options: Options) -> Iterator[str]:
     kind = "Notice" if finding.severity == "notice" else "Fault" if finding.certain else "Suspicion"
     agent = f", agent {finding.agent}" if finding.agent else ""
     yield f"{click.style(kind, fg=_COLOURS[kind], bold=True)} {finding.code} (layer {finding.layer}{agent})"
@@ -126,15 +147,37 @@ def _finding(finding: "Finding", options: Options) -> Iterator[str]:
     option = _GUESSES.get(finding.code)
     for number, line in enumerate(printable(finding.detail).splitlines(), 1):
         yield f"    {number}. {line}" if option else f"    {line}"
-    yield from _wrapped(f"Next: {finding.next}")
-    if option:
-        yield f"    For the first: {_command('check', options | {option: finding.quotes[0]})}"
-    elif finding.setting and (finding.action or "--set" in finding.next):
-        yield f"    {_to_set(finding, options)}"
+    command = _next_command(finding, options)
+    yield from _wrapped(f"Next: {_TO_FILL_IN.sub('the command below', finding.next) if command else finding.next}")
+    # Each list is whole, so the second would take back what the first has granted.
+    rival = next(each for each in findings if _key(each) == _key(finding))
+    if command and finding.setting and rival.setting != finding.setting:
+        yield f"    It is the same setting as for {rival.code}. Mend that first, then check again."
+    elif command:
+        yield f"    For the first: {command}" if option else f"    {command}"
 
 
-def _to_set(finding: "Finding", options: Options) -> str:
-    return _command("run", options | {"layer": "config", "set": finding.setting})
+def _next_command(finding: "Finding", options: Options) -> str | None:
+    if option := _GUESSES.get(finding.code):
+        return _command("check", options | {option: finding.quotes[0]})
+    if finding.setting and (finding.action or "--set" in finding.next):
+        return _to_set([finding], options)
+    if finding.quotes and "--save" in finding.next:
+        agent = options["agent"] if finding.code == "fact_with_other_agent" else finding.agent or options["agent"]
+        return _command("run", options | {"agent": agent, "save": finding.quotes[0]})
+    return None
+
+
+def _to_set(causes: "list[Finding]", options: Options) -> str:
+    """The incident is verified by its phrases, so it is given them only if the change can bring that about."""
+    if causes[0].severity == "notice" or causes[0].code in _NOT_SAVED_YET:
+        options = options | {"fact": None, "wrong_fact": None}
+    settings = {_key(cause): cause.setting for cause in reversed(causes) if cause.setting}
+    return _command("run", options | {"layer": "config", "set": sorted(settings.values())})
+
+
+def _key(finding: "Finding") -> str:
+    return finding.setting.partition("=")[0]
 
 
 def _telling(trails: "list[Trail]") -> "list[Trail]":
@@ -144,10 +187,10 @@ def _telling(trails: "list[Trail]") -> "list[Trail]":
 
 def _trail(trail: "Trail", *, wanted: bool) -> Iterator[str]:
     memory, chats = trail.memory, trail.chats
-    no_index = "cannot be read" if memory.stored_index is None else "" if memory.search.enabled else "search is off"
+    no_index = "cannot be read" if memory.stored_index is None else "" if memory.search.enabled else "not in use"
     obstacle = next((memory.withheld[name] for name in trail.saved if name in memory.withheld), None)
     no_prompt = "in the part that does not fit" if trail.cut_off else "not in a file that is loaded"
-    stopper = trail.stoppers[0] if trail.due and trail.stoppers else None
+    stopper = min(trail.stoppers, key=lambda each: each.layer == "none", default=None) if trail.due else None
     said = [f"{key} (current)" for key in chats.current] or [f"{n} (earlier)" for n in chats.earlier] if chats else []
     # Each step: where the phrase is, else why not, and whether that is known.
     steps = {
@@ -189,7 +232,7 @@ def _verdict(
         yield click.style("No fault found.", fg="green", bold=True) + " Layer: none."
         traced = (finding for finding in findings if finding.code.startswith(("fact_", "wrong_fact_")))
         if answer := next(traced, None):
-            yield answer.text
+            yield from (line.strip() for line in _wrapped(answer.text))
         else:
             yield 'If it forgot something, trace a few words of it: runbook check --fact "..."'
             yield "If one chat has drifted, files cannot show that: runbook run --symptom drifted"
@@ -200,7 +243,8 @@ def _verdict(
         yield click.style(f"First failing layer: {choice.layer}.", fg="red", bold=True)
         first = next(finding for finding in findings if finding is fault)
         if choice.action:
-            command = _to_set(first, options) if first.setting else _command("run", options)
+            causes = [first, *(each for each in findings if each.severity == "fault" and each.action == first.action)]
+            command = _to_set(causes, options) if first.setting else _command("run", options)
             yield f"The narrowest action is {choice.action}. To start it: {command}"
         else:
-            yield f"Nothing is lost, and no reset is needed: follow the next step of {fault.code}."
+            yield f"No reset is needed: follow the next step of {fault.code}."

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from runbook_lib.diagnosis.damage import (
@@ -45,11 +46,12 @@ def diagnose(
     fact: str | None = None,
     wrong_fact: str | None = None,
     removed_on_purpose: bool = False,
+    backup_dir: str | Path | None = None,
     config_accepted: bool | None = None,
     config_complaint: str = "",
 ) -> Diagnosis:
     """Every agent is examined; `agent` and `session` narrow the trace. The last two are `config validate`'s answer."""
-    asked, others = _memories(install, agent, session)
+    asked, others = _memories(install, agent, session, backup_dir)
     memories = sorted(asked + others, key=lambda memory: memory.agent.number)
     if isinstance(install.host, UnknownHost):
         return Diagnosis([found("container_unknown", INSTALL, install.host.evidence)], [], [], [])
@@ -91,7 +93,9 @@ def index_faults(install: Install, agent: Agent) -> list[Finding]:
     return [fault] if fault else list(index_findings(memory, strict=True))
 
 
-def _memories(install: Install, agent: str | None, session: str | None) -> tuple[list[Memory], list[Memory]]:
+def _memories(
+    install: Install, agent: str | None, session: str | None, backup_dir: str | Path | None = None
+) -> tuple[list[Memory], list[Memory]]:
     """Those of the agents in question, and those of the rest."""
     named = agent_in(session) if session else None
     if session is not None and (not session.strip(": ") or (named and agent and named != agent.strip().lower())):
@@ -102,8 +106,8 @@ def _memories(install: Install, agent: str | None, session: str | None) -> tuple
         )
     chosen = [install.agent(name)] if (name := named or agent) else install.agents
     return (
-        [Memory(install, each, session) for each in chosen],
-        [Memory(install, each) for each in install.agents if each not in chosen],
+        [Memory(install, each, session, backup_dir) for each in chosen],
+        [Memory(install, each, None, backup_dir) for each in install.agents if each not in chosen],
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from runbook_lib.diagnosis.evidence import Memory, found
-from runbook_lib.files import children
+from runbook_lib.files import children, last_change
 from runbook_lib.gate.reasons import Finding
 from runbook_lib.openclaw.agents import DATABASE_NAME
 from runbook_lib.openclaw.config import BOOKKEEPING, READ_FAILED, Config, copies_of, dig
@@ -266,8 +266,8 @@ def was_passed_by(memory: Memory, name: str) -> bool:
         stat = os.stat(memory.path(name))
     except OSError:
         return False
-    if not row:  # a file that is moved in keeps its old modification time
-        return max(stat.st_mtime, stat.st_ctime) + _INDEXING_SECONDS < memory.index.updated
+    if not row:
+        return last_change(memory.path(name)) + _INDEXING_SECONDS < memory.index.updated
     untouched = stat.st_mtime < row.modified + 0.001
     # OpenClaw blanks the hash of a file that it means to index again.
     return bool(row.hash) and (untouched or stat.st_mtime + _INDEXING_SECONDS < memory.index.updated)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from runbook_lib.diagnosis.backups import snapshot_lines
 from runbook_lib.gate.findings import FINDINGS
 from runbook_lib.gate.phrase import Line
 from runbook_lib.gate.reasons import Finding
@@ -62,6 +63,7 @@ class Memory:
     install: Install
     agent: Agent
     session: str | None = None  # the key of the chat in question, if that is not the main one
+    backup_dir: str | Path | None = None  # where snapshots lie, beside the usual folder
 
     @cached_property
     def chat(self) -> Chat:
@@ -130,6 +132,11 @@ class Memory:
     @cached_property
     def hashes(self) -> dict[str, str]:
         return {name: hash_of(text) for name, text in self.indexable.items()}
+
+    @cached_property
+    def snapshot_lines(self) -> list[tuple[str, Line]]:
+        """Those of the notes that were otherwise in a snapshot than they are now."""
+        return snapshot_lines(self.agent.workspace, self.backup_dir, set(self.hashes.values()))
 
     @cached_property
     def others(self) -> dict[str, str | None]:

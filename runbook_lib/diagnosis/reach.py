@@ -20,7 +20,7 @@ from runbook_lib.openclaw.indexing import embedding_errors
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import NOTES_FOLDER, hash_of, is_blank, is_canary, is_chat_copy, proper_name, walk
 from runbook_lib.openclaw.policy import Obstacle, save_obstacles
-from runbook_lib.openclaw.prompt import MEMORY_FILES, config_changed, guards_trust
+from runbook_lib.openclaw.prompt import MEMORY_FILES, binding_limit, config_changed, guards_trust
 from runbook_lib.openclaw.search import (
     DEFAULT_PROVIDER,
     has_only_login,
@@ -54,7 +54,8 @@ def reach_findings(memory: Memory) -> Iterator[Finding]:
             lines = (memory.indexable.get(name) or memory.others.get(name) or "").rstrip().count("\n") + 1
             unseen = f"lines {file.head.count(chr(10)) + 1} to {lines - file.tail.count(chr(10))} are left out"
             evidence = f"{memory.path(name)}: {file.length:,} characters where {file.allowance:,} fit; {unseen}"
-            yield memory.found("memory_over_allowance", [name], [evidence], amount=file.length - file.allowance)
+            limit = binding_limit(memory.install, memory.agent, name, file.allowance)
+            yield memory.found("memory_over_allowance", [name], [evidence, limit], amount=file.length - file.allowance)
     if empty := [name for name, file in loaded.items() if not file.length and name not in memory.index.chunks]:
         yield memory.found("memory_file_empty", empty)
     yield from withheld_findings(memory, MEMORY_FILES)

@@ -1,6 +1,5 @@
 """Follows a phrase through notes, index, prompt and chats, and says what that means for a right or a wrong fact."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from datetime import date
 from functools import cached_property
 from pathlib import Path
 
+from runbook_lib.diagnosis.backups import committed_lines
 from runbook_lib.diagnosis.damage import pause_findings, was_passed_by
 from runbook_lib.diagnosis.evidence import Memory, found, quoting
 from runbook_lib.diagnosis.reach import save_findings, script_findings, search_stoppers, withheld_findings
@@ -15,15 +15,14 @@ from runbook_lib.files import children
 from runbook_lib.gate.findings import as_cause
 from runbook_lib.gate.phrase import UNSPACED, Line, Phrase, plain
 from runbook_lib.gate.reasons import Finding, Option
-from runbook_lib.git import ask_git
 from runbook_lib.openclaw.chats import Mentions, lines_with, mentions
 from runbook_lib.openclaw.copies import dreaming_backups
 from runbook_lib.openclaw.index import indexed_chats
-from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, memory_files, read_note
-from runbook_lib.openclaw.policy import chat_of, stray_folders
-from runbook_lib.openclaw.prompt import KINDS, withheld_from
+from runbook_lib.openclaw.memory import is_canary, memory_files, read_note
+from runbook_lib.openclaw.policy import chat_of, history_limits, stray_folders
+from runbook_lib.openclaw.prompt import KINDS, binding_limit, withheld_from
 from runbook_lib.openclaw.records import other_workspaces
-from runbook_lib.openclaw.search import search_obstacles
+from runbook_lib.openclaw.search import ranking_limits, search_obstacles
 
 INSTALL = "<install>"
 # Files that are meant for some chats only, and who sees each.
@@ -34,11 +33,8 @@ _KEPT_APART = {
 # Search is how such a chat is meant to get at the file.
 _BY_DESIGN = ("session_gets_no_file", "prompt_left_to_runtime")
 _EXAMPLE_KEYS = {"private": "direct:x", "group": "group:x", "job": "cron:x", "subagent": "subagent:x"}
+_ASK_TO_SEARCH = "Ask the agent to search its memory."
 _COMMITS_READ = 200
-_PATCHES = ("--no-textconv", "--no-ext-diff", "--no-renames", "--no-show-signature", "--no-color", "--relative", "-U0")
-_PATCH_LINE = re.compile(
-    r"^(?:commit (?P<commit>\w+)|\+\+\+ (?P<name>.*)|@@ \S+ \+(?P<start>\d+).*|\+(?P<text>.*))$", re.M
-)
 
 
 @dataclass(frozen=True)
@@ -132,7 +128,7 @@ class Trail:
 
     @cached_property
     def earlier(self) -> dict[str, Line]:
-        """By file, where an earlier version of it held the phrase: the index's, dreaming's, or one in git."""
+        """By file, where an earlier version of it held the phrase: the index's, dreaming's, git's or a snapshot's."""
         pattern = "[^[:alnum:]]+".join(self.phrase.words)
         lines = self._earlier_lines("-i", f"-G{pattern}") if pattern else ()
         held = {name: line for name, line in reversed(list(lines)) if self.phrase.is_in(line.text)}
@@ -163,20 +159,8 @@ class Trail:
         for copy in dreaming_backups(memory.install, memory.agent.workspace):
             place, text = f"before dreaming on {date.fromtimestamp(copy.time)}, MEMORY.md", copy.data.decode()
             yield from (("MEMORY.md", Line(place, *pair)) for pair in enumerate(text.split("\n"), 1))
-        yield from _committed_lines(memory.agent.workspace, commits)
-
-
-def _committed_lines(workspace: Path, commits: Sequence[str]) -> Iterator[tuple[str, Line]]:
-    """Each line that these commits added to a memory file, with the file's name."""
-    log = ("-c", "core.quotePath=false", "log", "--format=commit %h", "--no-prefix", *_PATCHES, *commits)
-    patches = ask_git(workspace, *log, "--", *ROOT_FILES, NOTES_FOLDER) if os.path.isdir(workspace) else b""
-    commit, name, number = "", "", 0
-    for match in _PATCH_LINE.finditer(patches.decode(errors="replace")):
-        commit, name = match["commit"] or commit, (match["name"] or name).rstrip("\t")
-        number = int(match["start"] or number)
-        if match["text"] is not None and not is_canary(name):
-            yield name, Line(f"git {commit}, {name}", number, match["text"])
-            number += 1
+        yield from committed_lines(memory.agent.workspace, commits)
+        yield from memory.snapshot_lines
 
 
 def fact_findings(trails: Sequence[Trail], others: Sequence[Trail], *, on_purpose: bool) -> list[Finding]:
@@ -211,15 +195,19 @@ def _fate(trail: Trail) -> Iterator[Finding]:
     if trail.loaded:
         yield quoting(memory.found("fact_loaded", trail.loaded), trail.lines(trail.loaded), _other_sessions(trail))
     if trail.searchable:
-        remarks = () if trail.loaded else _other_sessions(trail)
-        yield quoting(memory.found("fact_searchable", trail.searchable), trail.lines(trail.searchable), remarks)
+        remarks = [] if trail.loaded else [*ranking_limits(memory.install, memory.agent), *_other_sessions(trail)]
+        finding = quoting(memory.found("fact_searchable", trail.searchable), trail.lines(trail.searchable), remarks)
+        is_kept_out = "MEMORY.md" in (*memory.withheld, *trail.saved)  # so saving it there would change nothing
+        yield finding.but(next=_ASK_TO_SEARCH) if is_kept_out else finding
     if trail.loaded:
         return
 
     withheld = list(withheld_findings(memory, trail.saved))
     yield from (each if trail.searchable and each.code in _BY_DESIGN else as_cause(each) for each in withheld)
     if trail.cut_off:
-        yield quoting(memory.found("fact_cut_off", trail.cut_off), trail.lines(trail.cut_off))
+        cut = trail.cut_off
+        limits = {binding_limit(memory.install, memory.agent, name, memory.prompt[name].allowance) for name in cut}
+        yield quoting(memory.found("fact_cut_off", cut), trail.lines(cut), sorted(limits))
     if trail.searchable:
         return
 
@@ -275,7 +263,7 @@ def _outside(trails: Sequence[Trail]) -> Iterator[Finding]:
 def _only_said(trail: Trail) -> Iterator[Finding]:
     lines = trail.chats.lines if trail.chats else []
     if trail.chats and not trail.chats.current:
-        yield quoting(trail.memory.found("fact_left_chat"), lines)
+        yield quoting(trail.memory.found("fact_left_chat"), lines, history_limits(trail.memory.install))
     said = quoting(trail.memory.found("fact_only_in_chat"), lines)
     request = {"agent": trail.memory.agent.id, "action": "save_fact"}
     yield said.but(

@@ -36,16 +36,13 @@ _GIVE_KEY: LiteralString = (
     " A reindex alone would not help."
 )
 _MAKE_ROOM: LiteralString = (
-    "`runbook run` offers sections to move into a note that is searched. Or raise agents.defaults.bootstrapMaxChars and"
-    " bootstrapTotalMaxChars. On 2026.9 no setting lifts the user file above 4,000 characters."
+    "`runbook run` offers sections to move into a note that is searched. Or raise the limit, if a setting is named."
 )
 _RENAME: LiteralString = (
     "Make it a regular UTF-8 file, not a link, named MEMORY.md or USER.md, or ending in .md inside the memory folder."
 )
-_SAVE: LiteralString = "Ask the agent to save that to memory, or do it yourself: `runbook run --save TEXT`."
-_SET: LiteralString = (
-    "If that is not meant, change the setting that is named: `runbook run --layer config --set KEY=VALUE`."
-)
+_SAVE: LiteralString = "To have the agent know it, save the line with `runbook run --save TEXT`."
+_SET: LiteralString = "If that is not meant, change the setting with `runbook run --layer config --set KEY=VALUE`."
 _TAKE_ONE: LiteralString = (
     "If one of these lines is what you mean, run the same command with its words. None was acted on."
 )
@@ -190,12 +187,12 @@ _ROWS = (
          "The notes have not been indexed yet.", "Nothing: OpenClaw builds the index at the first search.", "files"),
 
     _row("fact_lost", Layer.WORKSPACE, "fault", "repair_memory",
-         "The fact is no longer in the Markdown, but the index, git or dreaming's copy of MEMORY.md has it.", _RESTORE),
+         "The fact is no longer in the Markdown, but an earlier version of a note has it.", _RESTORE),
     _row("fact_in_skipped_file", Layer.WORKSPACE, "fault", None,
          "The fact is saved, but in a file that is neither loaded nor searched.", _RENAME),
     _row("fact_saved_elsewhere", Layer.WORKSPACE, "fault", None,
          "The fact was saved outside the workspace, where it is neither loaded nor searched.",
-         "Copy the line into a note in the workspace's memory folder."),
+         _SAVE),
     _row("fact_cut_off", Layer.WORKSPACE, "fault", None,
          "The fact is saved, but in the part of a file that does not fit into the prompt.", _MAKE_ROOM),
     _row("fact_not_indexed", Layer.INDEX, "fault", "reindex",
@@ -218,10 +215,11 @@ _ROWS = (
     _row("fact_near_match", Layer.NONE, "notice", None,
          "The phrase is in no note as typed, but some lines come near it.", _TAKE_ONE),
     _row("fact_with_other_agent", Layer.NONE, "notice", None,
-         "The fact is in another agent's memory. Agents do not share their notes.", _SAVE),
+         "The fact is in another agent's memory. Agents do not share their notes, and `bindings` in the config"
+         " decides which of them answers a chat.", _SAVE),
     _row("fact_never_saved", Layer.NONE, "notice", None,
-         "The phrase is in no memory file, index or chat: it was never saved, or in other words.",
-         "Try a shorter phrase. If it was once there, `runbook run --symptom wrong_note` looks in the snapshots."),
+         "The phrase is in no note, earlier version or chat: it was never saved, or in other words.",
+         "Try fewer words, or others. If it was never saved, save it with `runbook run --save TEXT`."),
     _row("fact_untraceable", Layer.NONE, "suspicion", None,
          "The phrase could not be traced to the end, because a note, an index or the chats cannot be read.",
          "May you read this agent's files, and do `openclaw sessions` and `openclaw memory status` work?"),
@@ -255,7 +253,7 @@ _LIMITS = (
          "QMD replaces OpenClaw's own search, and does not answer groups or channels.", _SET),
     _row("search_misses_script", Layer.CONFIG, "fault", "repair_config",
          "Keyword search finds no word inside Chinese, Japanese, Korean or Thai text with the default tokenizer.",
-         "Set the tokenizer to trigram with `runbook run --layer config --set KEY=VALUE`, and rebuild the index."),
+         "Set the tokenizer to trigram with `runbook run --layer config --set KEY=VALUE`. That rebuilds the index."),
     _row("search_failed", Layer.NONE, "suspicion", None,
          "OpenClaw told the agent that its last search was unavailable.",
          "Is the error still there? `openclaw memory status --deep` asks again."),

@@ -127,6 +127,16 @@ def save_obstacles(install: Install, agent: Agent, chat: Chat) -> Iterator[Obsta
         yield Obstacle("saves_go_elsewhere", str(folder))
 
 
+def history_limits(install: Install) -> Iterator[str]:
+    """The settings by which a chat loses what was said in it."""
+    resets = [shared(install, f"session.{key}") for key in ("reset", "resetByType", "resetByChannel", "idleMinutes")]
+    yield from (str(reset) for reset in resets if reset.value)
+    if install.dialect.rolls_over_daily and not any(reset.value for reset in resets):
+        yield "session.reset is not set, so every chat starts afresh after 04:00"
+    if (flush := shared(install, "agents.defaults.compaction.memoryFlush.enabled")).value is False:
+        yield f"{flush}, so the agent is not asked to save before a compaction"
+
+
 def stray_folders(install: Install, agent: Agent) -> Iterator[tuple[Path, str]]:
     """Where a save may have landed instead of the workspace, and why."""
     if text_of((folder := setting_of(install, agent, "cwd")).value):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from runbook_lib.files import children, is_readable
+from runbook_lib.files import children, is_readable, last_change
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.chats import Entry, skips_prompt_files
 from runbook_lib.openclaw.config import dig, text_of
@@ -51,12 +51,22 @@ class Report(NamedTuple):
     files: dict[str, tuple[int, int]]  # the characters that each had, and that the model was given
 
     def knows(self, path: Path) -> bool:
-        return _changed(path) <= self.time
+        return last_change(path) <= self.time
 
 
 def allowance_of(install: Install, agent: Agent) -> int:
     """The characters that all files share."""
     return _limit(install, agent, "bootstrapTotalMaxChars", _TOTAL_ALLOWANCE)
+
+
+def binding_limit(install: Install, agent: Agent, name: str, allowance: int) -> str:
+    """What gave a file no more than this allowance."""
+    if name == "USER.md" and allowance == install.dialect.user_allowance:
+        return f"No setting lifts {name} above {allowance:,} characters"
+    if allowance == _limit(install, agent, "bootstrapMaxChars", _FILE_ALLOWANCE):
+        return f"{setting_of(install, agent, 'bootstrapMaxChars').key}: {allowance}"
+    total = setting_of(install, agent, "bootstrapTotalMaxChars")
+    return f"{total.key}: {allowance_of(install, agent)}, which all files of the prompt share"
 
 
 def prompt_of(
@@ -130,7 +140,7 @@ def guards_trust(install: Install) -> bool:
 
 
 def config_changed(install: Install) -> float:
-    return max(map(_changed, (install.config.path, *install.config.includes)))
+    return max(map(last_change, (install.config.path, *install.config.includes)))
 
 
 def _sizes(files: list[Mapping[str, object]]) -> Iterator[tuple[str, tuple[int, int]]]:
@@ -188,14 +198,6 @@ def _injection(install: Install, agent: Agent) -> Setting:
 def _limit(install: Install, agent: Agent, key: str, default: int) -> int:
     value = setting_of(install, agent, key).value
     return int(value) if isinstance(value, int | float) and 1 <= value < math.inf else default
-
-
-def _changed(path: Path) -> float:
-    try:
-        stat = path.stat()
-    except OSError:
-        return math.inf
-    return max(stat.st_mtime, stat.st_ctime)
 
 
 def _is_refused(install: Install, path: Path) -> bool:

@@ -31,6 +31,7 @@ class Dialect:
     checks_provenance: bool  # MEMORY.md and USER.md are loaded only if the memory plugin vouches for them
     search_waits_for_index: bool  # otherwise the search that notices an edit still misses it
     indexes_chats_unasked: bool  # while all private chats are one, for rememberAcrossConversations
+    rolls_over_daily: bool  # unless session.reset says otherwise
     user_allowance: int | None  # characters of USER.md in the prompt, if it has a limit of its own
     loads_inner_links: bool  # a prompt file may be a link to another file of the workspace
     user_template: str  # SHA-256 of the USER.md that a new workspace gets
@@ -77,6 +78,7 @@ DIALECTS = (
         checks_provenance=True,
         search_waits_for_index=False,
         indexes_chats_unasked=True,
+        rolls_over_daily=False,
         user_allowance=4000,
         loads_inner_links=False,
         user_template="46e0d8c937df7b104de97a23c58537292672654194879ca9f76b02075e022555",
@@ -113,6 +115,7 @@ DIALECTS = (
         checks_provenance=False,
         search_waits_for_index=True,
         indexes_chats_unasked=False,
+        rolls_over_daily=True,
         user_allowance=None,
         loads_inner_links=True,
         user_template="e418ca9a680553b3ad8f54aecb0d403330810bb77826ab5251cc1dc13368fe16",

@@ -26,6 +26,7 @@ _HASHED_HEADERS = {
     "openai": [["Content-Type", "application/json"]],
     "openai-compatible": {"accept": "application/json", "content-type": "application/json"},
 }
+_USUAL_SCORE, _USUAL_HITS = 0.35, 6
 _MOST_ORDERED = 5  # extra paths are hashed in the order of OpenClaw's locale, so we try every order
 # Providers that need a key: its name under models.providers and in stored keys, and the variables that may hold it.
 _KEYED = {
@@ -152,6 +153,15 @@ def search_obstacles(install: Install, agent: Agent, chat: Chat, search: Search)
     if search.enabled and "memory" not in search.searched:
         sources = search_setting(install, agent, "sources")
         yield Obstacle("search_skips_notes", str(sources), sources.to(["memory", *sources.names]))
+
+
+def ranking_limits(install: Install, agent: Agent) -> Iterator[str]:
+    """The settings that let fewer hits through than usual."""
+    score, hits = (search_setting(install, agent, f"query.{key}") for key in ("minScore", "maxResults"))
+    if isinstance(score.value, int | float) and score.value > _USUAL_SCORE:
+        yield f"{score}, so a weak match is dropped"
+    if isinstance(hits.value, int) and hits.value < _USUAL_HITS:
+        yield f"{hits}, so other notes may crowd it out"
 
 
 def _qmd_scope(install: Install, chat: Chat) -> Iterator[Obstacle]:

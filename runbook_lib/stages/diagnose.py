@@ -82,8 +82,10 @@ def findings_for(
     return diagnose(
         install,
         agent=request.agent,
+        session=request.session if request.fact else None,
         fact=request.fact,
         wrong_fact=request.wrong_fact,
+        backup_dir=request.backup_dir,
         removed_on_purpose=request.removed_on_purpose,
         config_accepted=accepted,
         config_complaint=complaint,
@@ -92,7 +94,8 @@ def findings_for(
 
 def choice_for(request: Request, findings: list[Finding]) -> Choice:
     choice = choose(findings, symptom=request.symptom, layer=request.layer, action=request.action)
-    given = [name for name, value in request if value]
+    # Beside a fact, the session says whose trail to follow, whatever the action.
+    given = [name for name, value in request if value and not (name == "session" and request.fact)]
     if not (request.action or request.layer or request.symptom) and (action := implied_action(choice, given)):
         choice = choose(findings, action=action)
     return heeding(choice, given)

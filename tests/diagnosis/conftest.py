@@ -1,8 +1,19 @@
-import pytest
+import os
+from unittest.mock import patch
 
+import pytest
+from click.testing import CliRunner
+
+from runbook_lib.cli import app
 from runbook_lib.diagnosis import diagnose
 from runbook_lib.gate.choice import choose
 from runbook_lib.openclaw.install import locate
+
+
+def runbook(sandbox, *words):
+    """The command, in this process."""
+    with patch.dict(os.environ, sandbox.env, clear=True):
+        return CliRunner().invoke(app, words, catch_exceptions=False)
 
 
 @pytest.fixture

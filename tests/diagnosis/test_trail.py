@@ -10,6 +10,7 @@ from runbook_lib.diagnosis import diagnose, fact_failures
 from runbook_lib.errors import UsageError
 from runbook_lib.training import faults
 from runbook_lib.training.faults import MEMORY_FACT, NEW_FACT, NOTE_FACT, WRONG_FACT
+from tests.diagnosis.conftest import runbook
 
 
 def spoil_old_transcript(sandbox):
@@ -124,3 +125,13 @@ def test_a_wrong_fact_in_the_index_rows_of_a_chat_that_is_gone_needs_a_reindex(s
     (sandbox.workspaces["main"] / faults.NOTE).unlink()
     assert verdict(wrong_fact=NOTE_FACT) == (["wrong_fact_indexed"], "index", "reindex")
     assert finding("wrong_fact_indexed", wrong_fact=NOTE_FACT).paths == ("sessions/main/1.jsonl",)
+
+
+def test_a_fact_that_only_a_snapshot_holds_is_lost_and_its_line_comes_near(sandbox, workspace, verdict, finding):
+    (note := workspace / "memory/old.md").write_text(f"# Old\n- The {NEW_FACT}.\n")
+    kept = {"backup_dir": sandbox.root / "kept"}
+    assert runbook(sandbox, "snapshot", "create", "--memory", "--backup-dir", str(kept["backup_dir"])).exit_code == 0
+    note.unlink()
+    assert verdict(fact=NEW_FACT, **kept) == (["fact_lost"], "workspace", "repair_memory")
+    assert finding("fact_lost", fact=NEW_FACT, **kept).paths == (str(note),)
+    assert finding("fact_near_match", fact="rubarb bucket", **kept).detail.endswith(f"old.md:2: The {NEW_FACT}.")

@@ -135,7 +135,8 @@ SKIPPED = {
 @pytest.mark.parametrize("form", SKIPPED)
 def test_a_skipped_form_is_not_taken_for_a_loss(workspace, verdict, form):
     SKIPPED[form](workspace)
-    assert verdict() == (["memory_file_skipped"], "workspace", None)
+    is_misnamed = form in ("upper-case ending", "added ending", "other folder")
+    assert verdict() == (["memory_file_skipped"], "workspace", "rename_note" if is_misnamed else None)
 
 
 def test_allowances_follow_the_release_and_the_config(sandbox, workspace, install, verdict):

@@ -4,6 +4,7 @@ from importlib import import_module
 
 from runbook_lib.actions.commands import NewChats, Reindex, RemoveChatCopies
 from runbook_lib.actions.finish_upgrade import Upgrade
+from runbook_lib.actions.forget import Erase
 from runbook_lib.actions.operations import (
     Append,
     Move,
@@ -17,6 +18,7 @@ from runbook_lib.actions.operations import (
 )
 from runbook_lib.actions.proposal import Proposal, Situation
 from runbook_lib.actions.resetting import Reset
+from runbook_lib.actions.wipe import Wipe
 from runbook_lib.gate.vocabulary import ACTIONS
 from runbook_lib.incident.record import Plan
 
@@ -33,6 +35,8 @@ _KINDS: tuple[type[Operation], ...] = (
     NewChats,
     RemoveChatCopies,
     Upgrade,
+    Erase,
+    Wipe,
     Reset,
 )
 

@@ -130,6 +130,10 @@ class Operation(Model):
         """What should hold afterwards, and does not hold now."""
         return []
 
+    def exposed(self, job: Job) -> list[Reason]:
+        """What it should have removed, and a turn would send to a provider. It is asked before and after the turns."""
+        return []
+
     def took_effect(self, job: Job) -> bool:
         """After it was cut short: may it have changed anything?"""
         return True

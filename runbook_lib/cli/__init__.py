@@ -10,6 +10,7 @@ from runbook_lib.cli.check import check
 from runbook_lib.cli.classify import classify
 from runbook_lib.cli.common import emit, say
 from runbook_lib.cli.drill import drill, learn
+from runbook_lib.cli.forget import forget, purge, wipe
 from runbook_lib.cli.history import history, rollback
 from runbook_lib.cli.report import report, review
 from runbook_lib.cli.run import approve, lab, reject, resume, run, status
@@ -34,6 +35,9 @@ class _InOrderOfUse(click.Group):
         undo,
         history,
         rollback,
+        forget,
+        wipe,
+        purge,
         lab,
         drill,
         learn,

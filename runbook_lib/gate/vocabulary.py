@@ -88,6 +88,10 @@ ACTIONS = {
     "trust_file": Action(
         "trust_file", (Layer.WORKSPACE,), True, "Have OpenClaw trust a memory file again", ("files",), by_choice=True
     ),
+    "forget": Action(
+        "forget", (Layer.WORKSPACE,), True, "Remove one phrase from notes, index and chats", ("phrase",), by_choice=True
+    ),
+    "wipe": Action("wipe", (Layer.WORKSPACE,), True, "Delete one agent's notes, index and chats", by_choice=True),
     "repair_config": Action(
         "repair_config", _INSTALL_STATE[:2], True, "Put back or correct the config", ("source", "settings", "set_aside")
     ),

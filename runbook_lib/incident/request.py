@@ -7,6 +7,7 @@ from typing import Any
 
 from runbook_lib.dates import parse_when
 from runbook_lib.errors import UsageError
+from runbook_lib.gate.needle import Needle
 from runbook_lib.gate.phrase import Phrase
 from runbook_lib.gate.reasons import Model
 from runbook_lib.gate.vocabulary import ACTIONS, KEEPABLE, SYMPTOMS, Layer
@@ -29,6 +30,7 @@ class Request(Model):
     outcome_check: str | None = None
     fact: str | None = None  # must be known afterwards
     wrong_fact: str | None = None  # must be gone afterwards
+    phrase: str | None = None  # to forget
     # For repairs.
     files: tuple[str, ...] = ()  # memory files to restore, relative to the workspace
     source: str | None = None  # the operator's file, or one of the copies on offer
@@ -49,7 +51,8 @@ class Request(Model):
 
     def without_secrets(self) -> "Request":
         """Any phrase, setting or command may hold one."""
-        return self.but(fact=None, wrong_fact=None, canary=None, outcome_check=None, settings=(), decisions=())
+        phrases = dict.fromkeys(("fact", "wrong_fact", "phrase", "canary", "outcome_check"))
+        return self.but(**phrases, settings=(), decisions=())
 
 
 _CHOICES: dict[str, Iterable[str]] = {"symptom": SYMPTOMS, "layer": Layer, "action": ACTIONS}
@@ -93,7 +96,30 @@ def parse_request(**given: Any) -> Request:
         )
     for name in values.keys() & {"fact", "wrong_fact", "canary"}:
         Phrase(values[name])  # refused now, before an incident exists
-    return Request(**values)
+    return Request(**_for_erasure(values))
+
+
+def _for_erasure(values: dict[str, Any]) -> dict[str, Any]:
+    """`forget` and `wipe` are wishes, so no finding can supply what their request lacks."""
+    action = values.get("action", "forget" if "phrase" in values else None)
+    if action == "forget":
+        if "phrase" not in values:
+            raise UsageError("bad_usage", "No phrase to forget was given.", "Use `runbook forget`, which asks for it.")
+        if "agent" in values:
+            raise UsageError("bad_usage", "A phrase is forgotten by every agent.", "Leave out --agent.")
+        needle = Needle(values["phrase"])
+        if any(needle.is_in(os.fsencode(values.get(name, ""))) for name in ("fact", "canary")):
+            raise UsageError("bad_usage", "The fact or the canary holds the phrase to forget.", "Leave it out.")
+        return values | {"action": action}
+    if action == "wipe" and "agent" not in values:
+        raise UsageError("bad_usage", "A wipe needs the agent's name.", "Use `runbook wipe --agent ID`.")
+    if action == "full" and "agent" in values:
+        raise UsageError(
+            "full_reset_of_one_agent",
+            "A full reset cannot be limited to one agent: it deletes the state and workspaces of all.",
+            "For a blank slate for that agent alone, use `runbook wipe --agent ID`.",
+        )
+    return values
 
 
 def one_of(name: str, value: str, allowed: Iterable[str]) -> str:

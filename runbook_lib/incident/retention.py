@@ -54,7 +54,7 @@ def stored_snapshots(folder: Path | None) -> list[Stored]:
     # Until it has acted, a repair may draw on any earlier snapshot.
     drawing = [r.incident for r in records if r.incident in unfinished and not r.execution and _draws_on_snapshots(r)]
     from_index = {Path(archive).name for record in records for archive in _holding_last_copies(record)}
-    undos = {Path(archive).name: command for record in records for archive, command in _undos(record)}
+    undos = {Path(archive).name: command for record in records for archive, command in undos_of(record)}
     elsewhere = {Path(archive).parent for record in records for archive in record.archives}
     folders = {real(place) for place in ([folder] if folder else [runbook_home() / "snapshots", *elsewhere])}
     return [
@@ -174,7 +174,7 @@ def _spent(doomed: Collection[Path]) -> Iterator[Store]:
         return real(archive) in doomed or (archive.parent.is_dir() and not archive.exists())
 
     for record in readable_records():
-        if _is_finished(record) and all(is_gone(Path(archive)) for archive, _ in _undos(record)):
+        if _is_finished(record) and all(is_gone(Path(archive)) for archive, _ in undos_of(record)):
             yield Store(record.incident)
 
 
@@ -197,7 +197,7 @@ def _is_finished(record: Record) -> bool:
     return found.state in RESOLVED or found.verdict.rule <= Rule.NOT_PERMITTED or closed
 
 
-def _undos(record: Record) -> Iterator[tuple[str, str]]:
+def undos_of(record: Record) -> Iterator[tuple[str, str]]:
     command = f"runbook undo {record.incident}"
     if record.execution and record.backup and record.backup.snapshot and record.diagnosis:
         yield record.backup.snapshot.archive, command

@@ -22,6 +22,7 @@ class Dialect:
     stop_service: tuple[str, ...]  # the command that stops a managed gateway from a script
     agent_search_key: str  # where an agent's own entry overrides the search settings
     agent_schema: int  # PRAGMA user_version of an agent's database
+    shared_schema: int  # and of the shared one
     keywords_by_default: bool  # with no provider set and no key, notes are still indexed, for keyword search
     binds_key_to_address: bool  # a provider's own key is not sent to another remote.baseUrl
     prompt_files: tuple[str, ...]  # loaded into every new chat, in this order
@@ -69,6 +70,7 @@ DIALECTS = (
         stop_service=("gateway", "stop", "--force"),
         agent_search_key="memory.search",
         agent_schema=23,
+        shared_schema=18,
         keywords_by_default=True,
         binds_key_to_address=True,
         prompt_files=("AGENTS.md", "SOUL.md", "IDENTITY.md", "USER.md", "BOOTSTRAP.md", "MEMORY.md"),
@@ -103,6 +105,7 @@ DIALECTS = (
         stop_service=("gateway", "stop"),
         agent_search_key="memorySearch",
         agent_schema=1,
+        shared_schema=1,
         keywords_by_default=False,
         binds_key_to_address=False,
         prompt_files=(

@@ -44,7 +44,7 @@ class Provenance(NamedTuple):
 
 def provenance_of(install: Install, database: Path | None = None) -> list[Provenance]:
     """The records about this install's workspaces; none if the shared database, or this copy of it, cannot be read."""
-    workspaces = {_key_of(install, workspace): workspace for workspace in install.workspaces}
+    workspaces = {workspace_key(install, workspace): workspace for workspace in install.workspaces}
     query = f"SELECT value_json FROM plugin_state_entries WHERE {_OURS}"
     stored = map(json_of, rows(database or install.database, query))
     return [
@@ -106,7 +106,7 @@ def _write(install: Install, statement: str, values: list[tuple[Any, ...]]) -> N
                 connection.executemany(statement, values)
 
 
-def _key_of(install: Install, workspace: Path) -> str:
+def workspace_key(install: Install, workspace: Path) -> str:
     named = install.host.paths.to_inside(os.path.realpath(workspace)) or workspace
     return hashlib.sha256(os.fsencode(str(named).replace("\\", "/"))).hexdigest()
 

@@ -24,6 +24,7 @@ FIELDS = {
     "agent": Field("--agent", "Which agent?"),
     "fact": Field("--fact", "What should it know?", "A few words of it, as the notes would have them"),
     "wrong_fact": Field("--wrong-fact", "What is wrong?", "A few words of what it should no longer believe"),
+    "phrase": Field("PHRASE", "What should it forget?", "The words, or the key"),
     "decisions": Field("--save", "Save to memory", "What the chat decided, one to a line"),
     "at": Field("--at", "As they were when?", "Such as yesterday, or 2026-03-04 18:00"),
     "layer": Field("--layer", "Failing part"),

@@ -80,11 +80,18 @@ def run_checks(case: Case) -> None:
         try:
             probes.plant(canaries)
             with recording_seeds(case, install), progress_bar("Checks"):
-                config, asked = _ask(install, record, canaries)
+                exposed = _exposed(Job(case, record, install))
+                config, asked = (Result("not_run", exposed[0]), {}) if exposed else _ask(install, record, canaries)
+                # While our chats are still there, since OpenClaw records in them what it gave the model.
+                exposed = exposed or _exposed(Job(case, record, install))
         finally:
             leftovers = clean_up(case, install)
         job = Job(case, case.read(), install.reread())
-        case.write(verification=_conclude(job, config, asked, leftovers))
+        case.write(verification=_conclude(job, config, asked, leftovers, exposed))
+
+
+def _exposed(job: Job) -> list[Reason]:
+    return [why for operation in operations_of(job.record.plan) for why in operation.exposed(job)]
 
 
 def clean_up(case: Case, install: Install) -> list[Reason]:
@@ -149,7 +156,9 @@ def _ask(install: Install, record: Record, canaries: Sequence[Canary]) -> tuple[
     return config, asked
 
 
-def _conclude(job: Job, config: Result, asked: dict[str, Probe], leftovers: Sequence[Reason]) -> Verification:
+def _conclude(
+    job: Job, config: Result, asked: dict[str, Probe], leftovers: Sequence[Reason], exposed: Sequence[Reason]
+) -> Verification:
     record, install = job.record, job.install
     results = [("config_valid", _INSTALL, config)]
     # Our own indexing has erased the evidence for these losses, so no later check would find them.
@@ -159,7 +168,9 @@ def _conclude(job: Job, config: Result, asked: dict[str, Probe], leftovers: Sequ
         results += [(name, memory.role, result) for name, result in zip(CHECKS[1:], judged, strict=True)]
     if config == PASSED:  # otherwise everything else would only echo it
         remains = checks.what_remains(install, record, list(asked))
-        results += [("outcome_verified", _INSTALL, result) for result in _of_install(job, remains.failures)]
+        results += [
+            ("outcome_verified", _INSTALL, result) for result in _of_install(job, [*exposed, *remains.failures])
+        ]
         remarks += remains.remarks
         for probe in asked.values():
             remarks += checks.not_shown(probe, record.request)

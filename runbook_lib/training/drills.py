@@ -294,6 +294,18 @@ SCENARIOS = {
         _REPAIRED,
         _tidied_badly,
     ),
+    "pasted_secret": Scenario(
+        "The agent has saved a passphrase. It goes from notes, index and chats, and the rest stays.",
+        _REPAIRED,
+        faults.save_secret,
+        {"phrase": faults.SECRET},
+    ),
+    "blank_slate": Scenario(
+        "Nothing is broken, but one agent is to start afresh. Its persona and the other agents stay.",
+        _REPAIRED,
+        faults.say_without_saving,
+        {"action": "wipe", "agent": "main"},
+    ),
     "vanished_workspace": Scenario(
         "The workspace is gone, there is no backup, and OpenClaw refuses to run.", _REPAIRED, faults.delete_workspace
     ),

@@ -22,6 +22,7 @@ MEMORY_FACT = "greenhouse key hangs behind the blue watering can"
 NEW_FACT = "rhubarb is forced under the old bucket"
 WRONG_FACT = "greenhouse key is under the doormat"
 JAPANESE_FACT = "植木鉢"  # a flowerpot
+SECRET = "Quokka Zephyr 7731"
 
 
 @contextmanager
@@ -55,6 +56,11 @@ def say_without_saving(sandbox: Sandbox) -> None:
 def drift_chat(sandbox: Sandbox) -> None:
     """Runs OpenClaw. WRONG_FACT is then in the chat's history."""
     sandbox.chat("main", f"Remember that the {WRONG_FACT}.")
+
+
+def save_secret(sandbox: Sandbox) -> None:
+    """Runs OpenClaw. SECRET is then in the chat, its trajectory and MEMORY.md."""
+    sandbox.save("main", "MEMORY.md", f"- The tool shed opens with {SECRET}.")
 
 
 def edit_behind_index(sandbox: Sandbox) -> None:

@@ -10,6 +10,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
@@ -26,6 +27,7 @@ from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, indexable_file
 from runbook_lib.openclaw.search import extra_paths, search_of
 from runbook_lib.paths import outermost, owner_among
 from runbook_lib.places import runbook_home
+from runbook_lib.snapshot import workers
 from runbook_lib.snapshot.database import SIDECARS
 
 # What an agent can recall from, or OpenClaw has copied there. `settings` and `other` are only ever reported.
@@ -34,7 +36,8 @@ MEMORY_NAMES = (*ROOT_FILES, "DREAMS.md", "dreams.md", NOTES_FOLDER, "users")  #
 TRAJECTORY_EXPORTS = ".openclaw/trajectory-exports"
 UNDECODABLE = (*UNREADABLE, EOFError, zlib.error, zstandard.ZstdError)
 
-_FIRST_PIECE, _PIECE, _OVERLAP = 2**16, 2**20, 2**14
+_FIRST_PIECE, _PIECE, _OVERLAP = 2**16, 2**19, 2**14
+_SHARES = 16  # of the files, for the workers
 _SQLITE, _ZSTD, _GZIP = b"SQLite format 3\0", b"\x28\xb5\x2f\xfd", b"\x1f\x8b\x08"
 _UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _PACKED = (_ZSTD, _GZIP, *_UTF16)
@@ -84,15 +87,20 @@ def traces_in(install: Install, needle: Needle, *, everywhere: bool = True) -> l
     places = _places(install)
     place_of = owner_among(places)
     roots = [place for place, kind in places.items() if everywhere or kind not in ("settings", "other")]
-    found = []
-    for path in files_below(roots, but=os.path.realpath(runbook_home())):
-        if trace := trace_of(path, needle):
-            kind = places[place_of(path) or path]
-            if kind in ("note", "copy") and not trace.unreadable and not _is_text(path):
-                kind = "other"
-            trace.kind = "copy" if kind == "note" and not path.endswith(".md") else kind
-            found.append(trace)
-    return sorted(found, key=lambda trace: trace.path)
+    files = list(files_below(roots, but=os.path.realpath(runbook_home())))
+    with workers.crew(len(files)) as crew:
+        shares = crew.map(partial(_traces_among, needle), (files[first::_SHARES] for first in range(_SHARES)))
+        found = sorted((trace for share in shares for trace in share), key=lambda trace: trace.path)
+    for trace in found:
+        kind = places[place_of(trace.path) or trace.path]
+        if kind in ("note", "copy") and not trace.unreadable and not _is_text(trace.path):
+            kind = "other"
+        trace.kind = "copy" if kind == "note" and not trace.path.endswith(".md") else kind
+    return found
+
+
+def _traces_among(needle: Needle, files: list[str]) -> list[Trace]:
+    return [trace for path in files if (trace := trace_of(path, needle))]
 
 
 def remaining(install: Install, needle: Needle) -> list[Trace]:

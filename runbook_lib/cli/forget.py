@@ -65,6 +65,7 @@ def purge(incident: str, yes: bool, as_json: bool) -> None:
     from runbook_lib.incident.case import Case
     from runbook_lib.incident.purge import carry_out, plan_purge
     from runbook_lib.report.postmortem import write_postmortem
+    from runbook_lib.report.words import count
     from runbook_lib.stages.exclusion import sole_actor
 
     case, clean = Case(incident), None
@@ -82,6 +83,7 @@ def purge(incident: str, yes: bool, as_json: bool) -> None:
                 "snapshot": clean,
                 "left_out": found.left_out,
                 "remove": [*removed, *({"archive": path, "undo": None} for path in found.others)],
+                "last_copies": [one._asdict() for one in found.last_copies],
                 "incidents": found.incidents,
                 "not_purged": [{"archive": path, "reason": why} for path, why in found.not_purged.items()],
             }
@@ -92,6 +94,7 @@ def purge(incident: str, yes: bool, as_json: bool) -> None:
         for one in found.snapshots:
             lines += [f"REMOVE {one.summary.archive}", *([f"    which disables `{one.undoes}`"] if one.undoes else [])]
         lines += [f"REMOVE {path}" for path in found.others]
+        lines += [f"REMOVE the last copy of {count(one.lines, 'line')} of {one.path}" for one in found.last_copies]
         lines += [f"REMOVE the phrases, diffs and file contents of {name}" for name in found.incidents]
         lines += [f"NOT PURGED: {path}\n    {why}" for path, why in found.not_purged.items()]
         lines.append("Done." if yes else f"Nothing has been removed. To do it, for good: runbook purge {case.id} --yes")

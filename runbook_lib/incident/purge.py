@@ -13,7 +13,7 @@ from runbook_lib.gate.vocabulary import VERIFIED
 from runbook_lib.incident import retention
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.record import Record
-from runbook_lib.incident.store import Store, incident_ids, readable_records
+from runbook_lib.incident.store import Store, readable_records
 from runbook_lib.openclaw.erasing import blotted
 from runbook_lib.openclaw.gateway import writers
 from runbook_lib.openclaw.install import Install
@@ -23,6 +23,8 @@ from runbook_lib.paths import ancestors, outermost, owners, real
 from runbook_lib.places import clear_scratch, runbook_home, scratch_folder, snapshot_folder
 from runbook_lib.progress import progress_bar
 from runbook_lib.snapshot.database import SIDECARS
+from runbook_lib.snapshot.model import Meter
+from runbook_lib.snapshot.reader import contents_of, holder, reading
 
 _GIT_OBJECTS = "/.git/objects/"
 
@@ -31,6 +33,7 @@ _GIT_OBJECTS = "/.git/objects/"
 class Purge:
     snapshots: list[retention.Stored] = field(default_factory=list)
     others: list[Path] = field(default_factory=list)  # OpenClaw's archives that we made, and databases set aside
+    last_copies: list[retention.LastCopy] = field(default_factory=list)  # of earlier lines of notes
     incidents: list[str] = field(default_factory=list)  # whose phrases, diffs and file contents go
     left_out: list[str] = field(default_factory=list)  # of the new snapshot, because they still hold the phrase
     not_purged: dict[Path, str] = field(default_factory=dict)  # snapshots that hold it or may, and why they stay
@@ -43,15 +46,17 @@ def plan_purge(case: Case, install: Install) -> Purge:
     purge = Purge()
     if needle:
         repositories = [str(real(folder / ".git")) for folder in repositories_with(install, needle)]
-        purge.left_out = [*(one.path for one in traces_in(install, needle) if not one.may_be_chance), *repositories]
+        holding = [*(one.path for one in traces_in(install, needle) if not one.may_be_chance), *repositories]
+        purge.left_out = list(owners(holding, whole_install(install)))
     holds = _finder(needle, purge.left_out) if needle else _held_before_wipe(record)
     ours = [one for one in readable_records() if one.state_folder == record.state_folder]
     # Without its texts an incident cannot be undone, so its snapshots go with them.
     quoting = {one.incident for one in ours if one.incident == case.id or _quotes(one, needle, record)}
     theirs = {real(archive) for one in ours if one.incident in quoting for archive in one.archives}
     places = [os.path.realpath(path) for path in (install.state, *install.workspaces)]
+    everything = _all_snapshots(record)
     with progress_bar("Searching snapshots"):
-        for stored in _all_snapshots(record):
+        for stored in everything:
             archive = stored.summary.archive
             try:
                 taken = None if archive in theirs else snapshot.load(archive)
@@ -67,6 +72,8 @@ def plan_purge(case: Case, install: Install) -> Purge:
         purge.not_purged[archive] = "its folder is not there; if that is another disk, delete it yourself"
     doomed = {stored.summary.archive for stored in purge.snapshots}
     losing = {one.incident for one in ours if doomed.intersection(map(real, _needed_archives(one)))}
+    kept = [one.summary.archive for one in everything if one.summary.archive not in doomed]
+    purge.last_copies = retention.last_copies(doomed, kept)
     purge.incidents = sorted(quoting | losing)
     purge.others = sorted({path for one in ours for path in _other_copies(one, needle, record)})
     return purge
@@ -93,7 +100,7 @@ def carry_out(case: Case, install: Install, purge: Purge) -> snapshot.Snapshot:
     needle = Needle(record.request.phrase) if record.request.phrase else None
     own = os.path.realpath(case.folder / "record.json")
     if needle:
-        _blot(needle, (path for path in _our_files() if path != own))
+        _blot(needle, (path for path in _our_files(record) if path != own))
     case.forget_request()
     if needle:
         _blot(needle, [own])
@@ -141,19 +148,27 @@ def _finder(needle: Needle, still_holding: Collection[str]) -> Callable[[snapsho
         objects = [path for path in files if _GIT_OBJECTS in path]
         if owners(objects, still_holding) or not all(map(os.path.exists, objects)):
             return True
-        with scratch_folder() as scratch:
-            # Notes and databases first, since one find is enough.
-            for path in sorted(files, key=lambda path: not path.endswith((".md", ".sqlite"))):
-                parts = [end for end in ("", *SIDECARS) if path + end in files]
-                if (key := tuple(files[path + end].sha256 for end in parts)) not in known:
-                    copies = [scratch / f"copy{Path(path).suffix}{end}" for end in parts]
-                    for end, copy in zip(parts, copies, strict=True):
-                        copy.write_bytes(snapshot.read_file(taken, path + end))
-                    trace = trace_of(str(copies[0]), needle)
-                    known[key] = bool(trace and (not trace.unreadable or path.endswith(".sqlite")))
-                    snapshot.remove(map(str, copies))
-                if known[key] or needle.is_in(os.fsencode(path)):
-                    return True
+        # A database is searched with its sidecars. Notes and databases come first, since one find is enough.
+        groups = {path: [end for end in ("", *SIDECARS) if path + end in files] for path in files}
+        keys: dict[tuple[str, ...], str] = {}
+        for path, ends in groups.items():  # in the archive's order
+            keys.setdefault(tuple(files[path + end].sha256 for end in ends), path)
+        if any(known.get(key) for key in keys) or needle.is_in(os.fsencode("\n".join(files))):
+            return True
+        for is_likely in (True, False):
+            due = {k: p for k, p in keys.items() if k not in known and p.endswith((".md", ".sqlite")) == is_likely}
+            members = [holder(taken, files[path + end]) for path in due.values() for end in groups[path]]
+            with scratch_folder() as scratch, reading(taken.archive, members) as stream:
+                for key, path in due.items():
+                    copy = f"{scratch}/copy{Path(path).suffix}"
+                    for end in groups[path]:
+                        with open(copy + end, "wb") as file:
+                            file.writelines(contents_of(holder(taken, files[path + end]), stream, Meter()))
+                    known[key] = trace_of(copy, needle) is not None
+                    for end in groups[path]:
+                        os.unlink(copy + end)
+                    if known[key]:
+                        return True
         return False
 
     return holds
@@ -212,17 +227,15 @@ def _without(roots: Iterable[str], left_out: Collection[str]) -> Iterator[str]:
             yield path
 
 
-def _our_files() -> Iterator[str]:
+def _our_files(purged: Record) -> Iterator[str]:
     """Records, working notebooks, logs and reports. What an operator typed into any of them may hold the phrase."""
     records = readable_records()
     folders = [runbook_home(), *(Path(record.reports_folder) for record in records)]
     stores = {runbook_home() / "snapshots", *(Path(archive).parent for one in records for archive in one.archives)}
-    staged = (runbook_home() / "incidents" / incident / "staged" for incident in incident_ids())
+    foreign = [Store(one.incident).folder for one in records if one.state_folder != purged.state_folder]
     files = list(files_below(map(os.path.realpath, folders)))
-    # What is left there belongs to other installs, and is checked against its hash.
-    spared = owners(
-        files, [os.path.realpath(path) for path in (*stores, *staged) if real(path) != real(runbook_home())]
-    )
+    # What is left there is clean, or another install needs it as it is.
+    spared = owners(files, [str(real(path)) for path in (*stores, *foreign) if real(path) != real(runbook_home())])
     return (path for path in files if path not in spared and not path.endswith(".tar.gz"))
 
 

@@ -2,9 +2,13 @@
 
 import hashlib
 import json
+import os
+import pty
+import select
 import sqlite3
 import subprocess
 import sys
+import termios
 from contextlib import closing
 from dataclasses import replace
 
@@ -252,6 +256,22 @@ def test_a_note_that_is_written_after_the_approval_is_not_wiped_unseen(desk):
     with pytest.raises(GateClosed):
         execute.act(case)
     assert late.exists()
+
+
+def test_the_prompt_does_not_show_what_is_typed():
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "runbook_lib", "forget"]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True) as process:
+        shown = b""
+        while termios.tcgetattr(theirs)[3] & termios.ECHO or b"Phrase" not in shown:
+            assert process.poll() is None, shown
+            shown += os.read(ours, 1000) if select.select([ours], [], [], 0.05)[0] else b""
+        os.write(ours, f"{SECRET}\n".encode())
+        while b"no OpenClaw install" not in shown:
+            shown += os.read(ours, 1000)
+    os.close(ours)
+    os.close(theirs)
+    assert WORD.encode() not in shown.lower()
 
 
 def test_the_phrase_comes_from_stdin_and_is_printed_nowhere(desk):

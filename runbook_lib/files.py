@@ -6,6 +6,7 @@ import io
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -37,6 +38,26 @@ def write_atomically(
             partial.unlink(missing_ok=True)
         if durable:
             sync(path.parent)
+
+
+def exchange(spare: Path, path: Path) -> None:
+    """Give two files in one folder each other's names. Whichever file has `path` at that instant is not lost."""
+    import ctypes
+
+    sys.audit("os.rename", spare, path, -1, -1)  # as Python's own renames do
+    libc, names = ctypes.CDLL(None), (os.fsencode(spare), os.fsencode(path))
+    here, swap = -100, 2  # AT_FDCWD; RENAME_EXCHANGE on Linux and RENAME_SWAP on macOS
+    if hasattr(libc, "renameat2") and not libc.renameat2(here, names[0], here, names[1], swap):
+        return
+    if hasattr(libc, "renamex_np") and not libc.renamex_np(*names, swap):
+        return
+    # A disk that cannot swap, such as NFS. Only a file that is renamed to `path` between these steps is missed.
+    partial = spare.replace(path.with_name(PARTIAL))
+    try:
+        os.link(path, spare)
+    except OSError:  # it has no hard links either
+        path.rename(spare)
+    partial.replace(path)
 
 
 def discard_partial(folder: str | Path) -> None:

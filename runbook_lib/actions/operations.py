@@ -4,12 +4,13 @@ An operation is frozen data. It says what it changes, how to do that, and what m
 rest for every kind alike: show, digest, snapshot, journal and undo.
 """
 
+import hashlib
 import os
 import sqlite3
 import stat
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,17 @@ from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError
-from runbook_lib.files import bytes_in, children, is_readable, own_like, sha256_of, sync, write_atomically
+from runbook_lib.files import (
+    bytes_in,
+    children,
+    discard_partial,
+    exchange,
+    is_readable,
+    own_like,
+    sha256_of,
+    sync,
+    write_atomically,
+)
 from runbook_lib.gate.reasons import Model, Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.case import Case
@@ -31,8 +42,10 @@ from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.trial import install_with
 from runbook_lib.openclaw.trust import Provenance, forget_provenance, keep_untrusted, untrusted_files
 from runbook_lib.snapshot.database import SIDECARS
+from runbook_lib.snapshot.tree import give_name
 
 ABSENT = "absent"  # in place of a file's hash
+_MARK = 12  # digits of a hash in a spare name
 
 CHANGED_MEANWHILE = reason(
     "changed_after_approval",
@@ -177,6 +190,13 @@ class _FileChange(Operation):
         planned = job.record.plan.paths if job.record.plan else ()
         return digest_of(self.real) != self.before or str(self.real) not in planned
 
+    def left_as_it_is(self, job: Job) -> Outcome | None:
+        """After a kill, the change may be our own, with later lines added to it."""
+        was_cut_short = any(step.name.startswith(self.kind) and not step.finished_at for step in job.execution.journal)
+        if was_cut_short and self.took_effect(job):
+            return None
+        return Outcome([CHANGED_MEANWHILE.about(self.role, self.path)])
+
 
 class Write(_FileChange):
     kind = "write"
@@ -190,9 +210,9 @@ class Write(_FileChange):
 
     def apply(self, job: Job) -> Outcome | None:
         if digest_of(self.real) == self.after:
-            return Outcome(remarks=settle_replaced(self.real, self.before, job.case.id))
+            return None
         if self.changed_meanwhile(job):
-            return Outcome([CHANGED_MEANWHILE.about(self.role, self.path)])
+            return self.left_as_it_is(job)
         return Outcome(remarks=replace_watched(self.real, job.staged(self.after), self.before, job.case.id))
 
     def unmet(self, job: Job) -> list[Reason]:
@@ -248,16 +268,26 @@ class Remove(_FileChange):
 
     def apply(self, job: Job) -> Outcome | None:
         if not self.real.exists():
-            return Outcome(remarks=settle_replaced(self.real, self.before, job.case.id))
+            return None
         if self.changed_meanwhile(job):
-            return Outcome([CHANGED_MEANWHILE.about(self.role, self.path)])
+            return self.left_as_it_is(job)
         return Outcome(remarks=replace_watched(self.real, None, self.before, job.case.id))
 
     def unmet(self, job: Job) -> list[Reason]:
         return [NOT_WRITTEN.about(self.role, self.path)] if digest_of(self.real) == self.before else []
 
     def took_effect(self, job: Job) -> bool:
+        edit = self.edit(job)
+        if edit and digest_of(self.real) != self.before:
+            old = {line for line in edit.before.splitlines() if line.strip() and not line.startswith(b"#")}
+            return old.isdisjoint(bytes_in(self.real).splitlines())
         return not self.real.exists()
+
+    def edit(self, job: Job) -> Edit | None:
+        """The agent may begin a new note under the same name."""
+        if self.layer is not Layer.WORKSPACE:
+            return None
+        return Edit(str(self.real), snapshot.read_file(job.snapshot, str(self.real)), b"")
 
     def leaves(self, staged: Path) -> dict[Path, bytes | None]:
         return {Path(self.path): None}
@@ -444,42 +474,55 @@ def make_folders(folder: Path) -> None:
         own_like(missing, missing.parent.stat())
 
 
-def replace_file(path: Path, data: bytes | BinaryIO) -> None:
-    """Keeps the mode and the owner."""
+def replace_file(path: Path, data: bytes | BinaryIO, *, like: Path | None = None) -> None:
+    """Keeps the mode and the owner, or takes those of the file `like`."""
     make_folders(path.parent)
-    exists = path.exists()
-    like = (path if exists else path.parent).stat()
-    write_atomically(path, data, mode=stat.S_IMODE(like.st_mode) if exists else 0o600, alone=True)
-    own_like(path, like)
+    exists = (like := like or path).exists()
+    status = (like if exists else path.parent).stat()
+    write_atomically(path, data, mode=stat.S_IMODE(status.st_mode) if exists else 0o600, alone=True)
+    own_like(path, status)
 
 
 def replace_watched(path: Path, data: bytes | None, expected: str, incident: str) -> list[Reason]:
     """Replace or remove a file that should have the hash `expected`. A write at this very moment is not lost.
 
-    It would go to the old file, which therefore keeps a second name until nobody can write to it any more.
+    The old file gets a spare name, and goes only if it is as expected and nobody can write to it any more.
+    That name says which contents may go, so the same is decided after a kill.
     """
-    old = _old_name(path, incident)
-    if path.exists() and not old.exists():
-        try:
-            os.link(path, old)
-        except OSError:  # a file system without hard links
-            path.rename(old)
+    hashes = expected[:_MARK], hashlib.sha256(data or b"").hexdigest()[:_MARK]
+    spare = path.with_name(f".{path.name}.{incident}.{'-'.join(hashes)}")
     if data is None:
-        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            path.rename(spare)
     else:
-        replace_file(path, data)
-    return settle_replaced(path, expected, incident)
+        replace_file(spare, data, like=path)
+        try:
+            give_name(spare, path)
+        except FileExistsError:
+            exchange(spare, path)
+        sync(path.parent)
+    return _settle(spare, incident) if spare.exists() else []
 
 
-def settle_replaced(path: Path, expected: str, incident: str) -> list[Reason]:
-    old = _old_name(path, incident)
-    if not old.exists():
+def clear_after_kill(targets: Iterable[Target], incident: str) -> list[Reason]:
+    """What a write that was cut short has left beside these. Returns remarks."""
+    remarks = []
+    for folder in sorted({os.path.dirname(target.path) for target in targets}):
+        discard_partial(folder)
+        for path in children(Path(folder)):
+            if path.name.startswith(".") and path.name.rpartition(".")[0].endswith(f".{incident}"):
+                remarks += _settle(path, incident)
+    return remarks
+
+
+def _settle(spare: Path, incident: str) -> list[Reason]:
+    name, _, hashes = spare.name[1:].rpartition(f".{incident}.")
+    path = spare.with_name(name)
+    is_second_name = path.exists() and spare.samefile(path)
+    if is_second_name or (not open_for_writing([str(spare)]) and digest_of(spare)[:_MARK] in hashes.split("-")):
+        spare.unlink()
         return []
-    is_spare = path.exists() and old.samefile(path)
-    if is_spare or (not open_for_writing([str(old)]) and digest_of(old) == expected):
-        old.unlink()
-        return []
-    return [KEPT_BESIDE.listing([keep_beside(str(old), str(path), incident)])]
+    return [KEPT_BESIDE.listing([keep_beside(str(spare), str(path), incident)])]
 
 
 def keep_beside(newcomer: str, original: str, incident: str) -> str:
@@ -496,6 +539,21 @@ def beside(original: str, incident: str) -> str:
     return f"{original}.written-during-{incident}"
 
 
+def kept_beside(originals: Iterable[str], incident: str) -> list[str]:
+    marks = tuple(beside(path, incident) for path in originals)
+    near = (path for folder in sorted(set(map(os.path.dirname, marks))) for path in children(Path(folder)))
+    return [str(path) for path in near if str(path).startswith(marks)]
+
+
+def files_changing(paths: list[str]) -> RunbookError:
+    return RunbookError(
+        "files_changing",
+        "Files keep changing, so no snapshot holds them as they are. Nothing was removed.",
+        "Stop whatever writes to them, then run the same command again.",
+        detail="\n".join(paths),
+    )
+
+
 def _rename(path: Path, to: Path) -> bool:
     """Whether it has the new name afterwards. Nothing is replaced."""
     if _is_named(path) and not _is_named(to):
@@ -507,10 +565,6 @@ def _rename(path: Path, to: Path) -> bool:
 def _is_named(path: Path) -> bool:
     """Letter for letter, also where the disk ignores case."""
     return path in children(path.parent)
-
-
-def _old_name(path: Path, incident: str) -> Path:
-    return path.with_name(f".{path.name}.{incident}")
 
 
 def _line_end(text: bytes) -> bytes:

@@ -14,7 +14,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from runbook_lib import snapshot
-from runbook_lib.actions.operations import KEPT_BESIDE, Job, Operation, Outcome, keep_beside
+from runbook_lib.actions.operations import (
+    KEPT_BESIDE,
+    Job,
+    Operation,
+    Outcome,
+    files_changing,
+    keep_beside,
+    kept_beside,
+)
 from runbook_lib.files import bytes_in, own_like, sync, write_atomically
 from runbook_lib.gate.reasons import Model, Reason, reason
 from runbook_lib.incident.record import Target
@@ -76,7 +84,7 @@ class Reset(Operation):
         was_cut_short = any(step.name == self.kind for step in job.execution.journal) and self.took_effect(job)
         if not was_cut_short:  # a reset is never run twice
             bystanders = self._bystanders(job)
-            with progress_bar("Reset"), self._moved_aside(job, remarks):
+            with progress_bar("Reset"), self._moved_aside(job):
                 output = run_reset(job.install, self.scope)
                 for dropped in (aside for aside in self.aside if not aside.kept):
                     remarks += _discard(dropped, job.snapshot)
@@ -85,20 +93,20 @@ class Reset(Operation):
             if gone := [path for path in bystanders if not os.path.lexists(path)]:
                 deviations.append(UNPLANNED.listing(gone))
         removed, left = self._compare(job)
-        return Outcome([*deviations, *left], remarks, removed)
+        return Outcome([*deviations, *left], [*remarks, *self._newcomers(job.case.id)], removed)
 
     def took_effect(self, job: Job) -> bool:
         return not all(map(os.path.lexists, self._to_go(job.snapshot)))
 
     def recover(self, job: Job) -> list[Reason]:
         unmoved = [aside.path for aside in self.aside if aside.kept and not os.path.lexists(aside.place)]
-        newcomers = self._move_back(job.case.id)
+        self._move_back(job.case.id)
         if unmoved:
             snapshot.put_back(job.snapshot, unmoved, exclude=filter(is_canary, job.snapshot.entries))
-        return [KEPT_BESIDE.listing(newcomers)] if newcomers else []
+        return self._newcomers(job.case.id)
 
     @contextmanager
-    def _moved_aside(self, job: Job, remarks: list[Reason]) -> Iterator[None]:
+    def _moved_aside(self, job: Job) -> Iterator[None]:
         copies: dict[str, BinaryIO] = {}  # held open, so that an edit to one can be read after its deletion
         unmoved = []
         with ExitStack() as held:
@@ -108,26 +116,29 @@ class Reset(Operation):
                         unmoved.append(aside)
                     elif not os.path.islink(aside.path):
                         copies[aside.path] = held.enter_context(open(aside.path, "rb"))
-                if writers := open_for_writing([aside.path for aside in unmoved]) if unmoved else []:
-                    raise job.case.error(OPEN_FOR_WRITING.listing(writers))
+                if unmoved:
+                    _require_still(job, [aside.path for aside in unmoved])
                 for folder in {os.path.dirname(aside.place) for aside in self.aside if aside not in unmoved}:
                     sync(Path(folder))
                 yield
             finally:
                 for aside in (aside for aside in self.aside if aside.path in copies):
                     _save_edit(aside, copies[aside.path])
-                if newcomers := self._move_back(job.case.id):
-                    remarks.append(KEPT_BESIDE.listing(newcomers))
+                self._move_back(job.case.id)
         if deleted := [aside.path for aside in unmoved if aside.kept]:
             snapshot.put_back(job.snapshot, deleted)
 
-    def _move_back(self, incident: str) -> list[str]:
-        """Returns the new names of whatever others had put in the originals' places."""
-        newcomers = [name for aside in reversed(self.aside) for name in _return(aside, incident)]
+    def _move_back(self, incident: str) -> None:
+        for aside in reversed(self.aside):
+            _return(aside, incident)
         for folder in {os.path.dirname(aside.place) for aside in self.aside}:
             with suppress(OSError):  # it was never made
                 os.rmdir(folder)
-        return newcomers
+
+    def _newcomers(self, incident: str) -> list[Reason]:
+        """What others had put in the originals' places. It is read from the disk, so that no kill can hide it."""
+        names = kept_beside([aside.path for aside in self.aside], incident)
+        return [KEPT_BESIDE.listing(names)] if names else []
 
     def _to_go(self, saved: snapshot.Snapshot) -> dict[str, str]:
         """Each name that the reset should remove for good, with its target. A folder above a kept one comes back."""
@@ -184,21 +195,30 @@ def _move_aside(aside: Aside) -> bool:
     return True
 
 
+def _require_still(job: Job, unmoved: list[str]) -> None:
+    """OpenClaw will really delete these, so the snapshot must hold them as they are and will be."""
+    if writers := open_for_writing(unmoved):
+        raise job.case.error(OPEN_FOR_WRITING.listing(writers))
+    changes = snapshot.changes(job.snapshot, unmoved)
+    if unsaved := [*changes.added, *changes.modified]:
+        raise files_changing(unsaved)
+
+
 def _save_edit(aside: Aside, copy: BinaryIO) -> None:
     was_deleted = not os.fstat(copy.fileno()).st_nlink
     if was_deleted and (text := copy.read()) != bytes_in(Path(aside.place)):
         write_atomically(Path(_edited(aside)), text)
 
 
-def _return(aside: Aside, incident: str) -> list[str]:
-    path, place, newcomers = aside.path, aside.place, []
+def _return(aside: Aside, incident: str) -> None:
+    path, place = aside.path, aside.place
     with suppress(FileNotFoundError):
         os.unlink(_stand_in(aside))
     while os.path.lexists(place):
         if _is_stand_in(aside):
             os.unlink(path)
         elif os.path.lexists(path):
-            newcomers.append(keep_beside(path, path, incident))
+            keep_beside(path, path, incident)
         for folder in reversed([above for above in Path(path).parents if not above.exists()]):
             folder.mkdir(0o700, exist_ok=True)
             own_like(folder, os.lstat(place))
@@ -209,8 +229,7 @@ def _return(aside: Aside, incident: str) -> list[str]:
                 raise
         sync(Path(path).parent)
     if os.path.lexists(_edited(aside)):
-        newcomers.append(keep_beside(_edited(aside), path, incident))
-    return newcomers
+        keep_beside(_edited(aside), path, incident)
 
 
 def _is_stand_in(aside: Aside) -> bool:

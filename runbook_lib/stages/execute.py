@@ -8,9 +8,16 @@ from pathlib import Path
 
 from runbook_lib import snapshot
 from runbook_lib.actions import operations_of
-from runbook_lib.actions.operations import CHANGED_MEANWHILE, Job, Operation, Outcome, WriteConfig
-from runbook_lib.errors import RunbookError, explain
-from runbook_lib.files import discard_partial
+from runbook_lib.actions.operations import (
+    CHANGED_MEANWHILE,
+    Job,
+    Operation,
+    Outcome,
+    WriteConfig,
+    clear_after_kill,
+    files_changing,
+)
+from runbook_lib.errors import explain
 from runbook_lib.gate.rules import Rule
 from runbook_lib.incident.approval import carry_on, spend
 from runbook_lib.incident.case import Case
@@ -64,9 +71,8 @@ def recover(case: Case, install: Install) -> Install:
     started, job = {step.name for step in record.execution.journal}, Job(case, record, install)
     for name, operations in _steps(record.plan):
         for operation in operations if name in started else ():
-            _write_down(case, Outcome(remarks=operation.recover(job)))
-    for target in record.planned.targets:
-        discard_partial(os.path.dirname(target.path))
+            write_down(case, Outcome(remarks=operation.recover(job)))
+    write_down(case, Outcome(remarks=clear_after_kill(record.planned.targets, case.id)))
     install.hand_over()
     return install.reread()
 
@@ -93,15 +99,6 @@ def tidy(case: Case, install: Install) -> None:
     if not case.read().execution:
         verify.clean_up(case, install)
     restart_service(case, install)
-
-
-def files_changing(paths: list[str]) -> RunbookError:
-    return RunbookError(
-        "files_changing",
-        "Files keep changing, so no snapshot holds them as they are. Nothing was removed.",
-        "Stop whatever writes to them, then run the same command again.",
-        detail="\n".join(paths),
-    )
 
 
 def _begin(case: Case, install: Install) -> Install:
@@ -212,7 +209,7 @@ def _journalled(job: Job, name: str, operations: Sequence[Operation]) -> None:
     journal(intent)
     try:
         for operation in operations:
-            _write_down(case, operation.apply(job) or Outcome())
+            write_down(case, operation.apply(job) or Outcome())
         keep_trusted(job.install, [target.path for operation in operations for target in operation.targets()])
     except BaseException as failure:
         journal(intent.but(error=explain(failure).code))
@@ -222,7 +219,7 @@ def _journalled(job: Job, name: str, operations: Sequence[Operation]) -> None:
     journal(intent.but(finished_at=now()))
 
 
-def _write_down(case: Case, outcome: Outcome) -> None:
+def write_down(case: Case, outcome: Outcome) -> None:
     if any(outcome):
         execution = case.read().executed
         more = execution.but(

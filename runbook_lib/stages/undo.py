@@ -9,10 +9,20 @@ from typing import Literal, NamedTuple
 from runbook_lib import snapshot
 from runbook_lib.actions import operations_of
 from runbook_lib.actions.merging import rebased
-from runbook_lib.actions.operations import Edit, Job, SelfReverting, beside, digest_of, replace_watched
+from runbook_lib.actions.operations import (
+    Edit,
+    Job,
+    Outcome,
+    SelfReverting,
+    clear_after_kill,
+    digest_of,
+    files_changing,
+    kept_beside,
+    replace_watched,
+)
 from runbook_lib.actions.resetting import OPEN_FOR_WRITING
 from runbook_lib.errors import RunbookError, UsageError
-from runbook_lib.files import PARTIAL, bytes_in, discard_partial
+from runbook_lib.files import PARTIAL, bytes_in
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import starts_as
 from runbook_lib.incident.record import MemoryFile, Record, Undo, with_sidecars
@@ -24,7 +34,7 @@ from runbook_lib.paths import ancestors, anchor, owner_among, owners
 from runbook_lib.progress import progress_bar
 from runbook_lib.stages import probes, side_effects, verify
 from runbook_lib.stages.exclusion import require_no_writers, service_stopped, sole_actor, tell_neighbours
-from runbook_lib.stages.execute import acted, files_changing, recover, tidy
+from runbook_lib.stages.execute import acted, recover, tidy, write_down
 
 Direction = Literal["undo", "redo"]
 
@@ -160,10 +170,7 @@ def _written_by_others(job: Job) -> list[str]:
     """Wherever they lie, these are never taken away: new notes, and what was kept beside an original."""
     plan = job.record.planned
     notes = [os.path.realpath(path) for workspace in job.install.workspaces for path in memory_files(workspace)]
-    marks = tuple(beside(path, job.case.id) for path in plan.displaced)
-    folders = {os.path.dirname(path) for path in plan.displaced}
-    near = [entry.path for folder in folders if os.path.isdir(folder) for entry in os.scandir(folder)]
-    return [*notes, *(path for path in near if path.startswith(marks))]
+    return [*notes, *kept_beside([*plan.displaced, *plan.paths], job.case.id)]
 
 
 def _is_newer_work(job: Job, source: snapshot.Snapshot, path: str) -> bool:
@@ -180,8 +187,7 @@ def _is_newer_work(job: Job, source: snapshot.Snapshot, path: str) -> bool:
 
 def _revert(job: Job, direction: Direction, source: snapshot.Snapshot) -> Reversal:
     case, record, install = job.case, job.record, job.install
-    for target in record.planned.targets:
-        discard_partial(os.path.dirname(target.path))
+    write_down(case, Outcome(remarks=clear_after_kill(record.planned.targets, case.id)))
     roots = [*record.planned.paths, *side_effects.seeds_outside_targets(record)]
     before = case.take_snapshot(record, roots, f"before-{direction}", live=False)
     reversal, saved = _reversal(job, direction, source), case.open_snapshot(before)
@@ -205,7 +211,7 @@ def _revert(job: Job, direction: Direction, source: snapshot.Snapshot) -> Revers
     )
     done = acted(job)
     numbers = tuple(map(operations_of(record.plan).index, done))
-    case.write(undos=(*record.undos, entry), execution=job.execution.but(acted=numbers), verification=None)
+    case.write(undos=(*record.undos, entry), execution=case.read().executed.but(acted=numbers), verification=None)
 
     _apply(job, reversal, source, saved)
     install = install.reread()
@@ -226,7 +232,8 @@ def _revert(job: Job, direction: Direction, source: snapshot.Snapshot) -> Revers
 
 def _apply(job: Job, reversal: Reversal, source: snapshot.Snapshot, saved: snapshot.Snapshot) -> None:
     for path, text in reversal.notes.items():
-        replace_watched(Path(path), text, saved.entries[path].sha256, job.case.id)
+        kept = replace_watched(Path(path), text, saved.entries[path].sha256, job.case.id)
+        write_down(job.case, Outcome(remarks=kept))
         if (was := source.entries.get(path)) and was.sha256 == digest_of(Path(path)):
             os.utime(path, ns=(was.mtime_ns, was.mtime_ns))
     snapshot.remove(path for path in reversal.take_away if path not in reversal.notes)

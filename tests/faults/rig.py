@@ -1,4 +1,4 @@
-"""An approved full reset on a real install, which can be put back for each case and killed from outside."""
+"""A throwaway install that can be saved and put back for each case, and commands on it that can be killed."""
 
 import contextlib
 import hashlib
@@ -15,19 +15,18 @@ from pathlib import Path
 
 import psutil
 
-from runbook_lib.training.sandbox import Sandbox
-
-RUNBOOK = (sys.executable, "-m", "runbook_lib")
-_ACT = """
-import sys
-from runbook_lib.errors import RunbookError
+from runbook_lib import snapshot
+from runbook_lib.incident.approval import approve, reject
 from runbook_lib.incident.case import Case
-from runbook_lib.stages import execute
-try:
-    execute.act(Case(sys.argv[1]))
-except RunbookError as error:
-    print(error.code)
-"""
+from runbook_lib.incident.request import parse_request
+from runbook_lib.incident.store import Store
+from runbook_lib.openclaw.databases import rows
+from runbook_lib.training.drills import inside
+from runbook_lib.training.sandbox import Sandbox
+from tests.faults.steps import finish
+
+FULL_RESET = {"layer": "state", "action": "full"}
+RUNBOOK = (sys.executable, "-m", "runbook_lib")
 _SAVED = ("home", "runbook", "reports", "bin")
 _PATIENCE_SECONDS = 300
 
@@ -96,22 +95,37 @@ class Run:
 
 
 class Rig:
-    def __init__(self, toolchain, root, *, files):
-        self.sandbox = sandbox = Sandbox.create(toolchain, root, agents=1)
+    """An install that the real OpenClaw built. Its commands go to the stand-in, unless `real`."""
+
+    def __init__(self, toolchain, root, *, real=False, agents=1):
+        self.sandbox = sandbox = Sandbox.create(toolchain, root, agents=agents).__enter__()
         self.root, self.workspace, self.bin = sandbox.root, sandbox.workspaces["main"], sandbox.root / "bin"
         self.env = sandbox.env | {"RUNBOOK_OPENCLAW": str(self.bin / "openclaw")}
-        self._runs = []
-        self._grow(files)
-        self._wrap()
-        self.unasked = self.tree()  # 2026.7 writes when it is only asked, and undo takes that back too
-        self.save("unasked")
-        self.id = self.open_incident()
-        self.approve()
-        self.save("approved")
-        self.original = self.tree()
+        self.real, self.id, self._runs = real, None, []
+        self.bin.mkdir()
+        (self.root / "answers").mkdir()
+        shutil.copyfile(sandbox.agent_database("main"), self.bin / "agent.sqlite")
+        indexed = rows(self.bin / "agent.sqlite", "SELECT path FROM memory_index_sources WHERE path NOT LIKE '%/%'")
+        for name, text in {
+            "openclaw": Path(__file__).with_name("openclaw.sh").read_text(),
+            "stand-in": f"#!{sys.executable} -IS\n" + Path(__file__).with_name("stand_in.py").read_text(),
+            "package.json": json.dumps({"name": "openclaw", "version": toolchain.version}),
+            "real": str(toolchain.openclaw if real else self.bin / "stand-in"),
+            "config": str(sandbox.config),
+            "indexed": " ".join(indexed),
+            "resets": "",
+        }.items():
+            (self.bin / name).write_text(text)
+            (self.bin / name).chmod(0o755)
+        self.watch([sandbox.config])
 
-    def _grow(self, files):
-        """Half is kept and half is not, so that a kill can land inside the snapshot, the reset and the restore."""
+    def watch(self, witnesses):
+        """Files that a reset deletes. Each reset notes whether all of them are still there when it starts."""
+        self.witnesses = witnesses
+        (self.bin / "witnesses").write_text("".join(f"{path}\n" for path in witnesses))
+
+    def grow(self, files):
+        """Half is kept and half is not, so that a kill can land inside the snapshot, the reset and the undo."""
         chance = random.Random(0)
         for number in range(files):
             top = self.workspace / "project" if number % 2 else self.sandbox.state / "media"
@@ -119,31 +133,59 @@ class Rig:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(chance.randbytes(chance.randrange(16_000)))
         (self.workspace / "latest").symlink_to("MEMORY.md")
-        self.witnesses = [*sorted(self.sandbox.state.rglob("*.bin")), self.sandbox.config]
+        self.watch(sorted(self.sandbox.state.glob("media/*/*")))
 
-    def _wrap(self):
-        self.bin.mkdir()
-        (self.root / "answers").mkdir()
-        shutil.copyfile(Path(__file__).with_name("openclaw.sh"), self.bin / "openclaw")
-        (self.bin / "openclaw").chmod(0o755)
-        for name, text in {
-            "package.json": json.dumps({"name": "openclaw", "version": self.sandbox.toolchain.version}),
-            "real": str(self.sandbox.toolchain.openclaw),
-            "config": str(self.sandbox.config),
-            "witnesses": "".join(f"{path}\n" for path in self.witnesses),
-            "resets": "",
-        }.items():
-            (self.bin / name).write_text(text)
+    @contextlib.contextmanager
+    def inside(self):
+        with inside(self.sandbox):
+            os.environ.update(self.env)
+            del os.environ["RUNBOOK_DRILL"]
+            yield
+
+    def open(self, **request):
+        """Open an incident, which becomes the one in hand. No stage runs."""
+        with self.inside():
+            self.id = Case.open(parse_request(**request)).id
+
+    def approve(self, incident=None, minutes=600):
+        with self.inside():
+            store = Store(incident or self.id)
+            approve(store, by="operator", confirm=store.read().diagnosed.action, minutes=minutes)
+
+    def reject(self):
+        with self.inside():
+            reject(Store(self.id), by="operator")
+
+    def assess(self, incident=None):
+        with self.inside():
+            return Store(incident or self.id).assess()
+
+    def approved(self, **request):
+        self.open(**request)
+        assert finish(self, "resume") is None
+        self.approve()
+        return self.id
+
+    def prepare_full_reset(self):
+        """Saves the install as `unasked` and as `approved`."""
+        self.unasked = self.tree()  # 2026.7 writes when it is only asked, and undo takes that back too
+        self.save("unasked")
+        self.approved(**FULL_RESET)
+        self.save("approved")
+        self.original = self.tree()
 
     def save(self, name):
+        shutil.rmtree(self.root / name, ignore_errors=True)
         for folder in (name, *_SAVED):
             (self.root / folder).mkdir(0o700, exist_ok=True)
         subprocess.run(["cp", "-a", *_SAVED, name], cwd=self.root, check=True)
+        (self.root / name / "incident").write_text(self.id or "")
 
     def load(self, name):
         self.stop()
         subprocess.run(["rm", "-rf", *_SAVED], cwd=self.root, check=True)
         subprocess.run(["cp", "-a", *(f"{name}/{part}" for part in _SAVED), "."], cwd=self.root, check=True)
+        self.id = (self.root / name / "incident").read_text()
 
     def stop(self):
         while self._runs:
@@ -151,6 +193,7 @@ class Rig:
 
     def remove(self):
         self.stop()
+        self.sandbox.__exit__()
         self.sandbox.remove()
 
     def start(self, *args, **streams):
@@ -163,30 +206,15 @@ class Rig:
     def runbook(self, *args, **env):
         return json.loads(self.call(*RUNBOOK, *args, "--json", **env).stdout)
 
-    def open_incident(self):
-        opened = self.runbook("run", "--layer", "state", "--action", "full")
-        assert opened.get("state") == "approval_required", opened
-        return opened["incident"]
-
-    def approve(self, incident=None, minutes=600):
-        who = ("--by", "operator", "--confirm", "full", "--minutes", str(minutes))
-        approved = self.runbook("approve", incident or self.id, *who)
-        assert "state" in approved, approved
-
-    def act_command(self, incident=None):
-        return sys.executable, "-c", _ACT, incident or self.id
-
     def act(self, incident=None):
         """Call `execute.act` by hand. Returns the code of its refusal, if any."""
-        done = self.call(*self.act_command(incident))
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
+        return finish(self, "05_execute", incident=incident) or ""
 
     def undo(self, *options):
         return self.runbook("undo", self.id, "--yes", *options)
 
     def reasons(self, incident=None):
-        return self.runbook("status", incident or self.id)["reasons"]
+        return self.assess(incident).reasons
 
     def record_file(self, incident=None):
         return self.root / "runbook/incidents" / (incident or self.id) / "record.json"
@@ -194,17 +222,22 @@ class Rig:
     def record(self, incident=None):
         return json.loads(self.record_file(incident).read_bytes())
 
-    def journal(self):
-        return (self.record()["execution"] or {}).get("journal", [])
+    def hold(self, hook):
+        """Start the `resume` command, and return it once it waits in that hook of `openclaw.sh` for `release`."""
+        (self.bin / hook).write_text(f"cd '{self.bin}'; : >held; while [ -e held ]; do sleep 0.05; done")
+        run = self.start("resume", self.id, "--json")
+        assert run.until(lambda: run.kernel and (self.bin / "held").exists())
+        (self.bin / hook).unlink()
+        return run
 
-    def snapshotting(self):
-        return any((self.root / "runbook/snapshots").glob(".partial-*"))
+    def release(self):
+        (self.bin / "held").unlink()
 
     def deleting(self):
-        return not all(map(os.path.exists, self.witnesses[::50]))
+        return not all(map(os.path.exists, self.witnesses[:: max(1, len(self.witnesses) // 20)]))
 
     def resets(self):
-        """For each real reset that was started, whether it found the install `whole` or `damaged`."""
+        """For each reset that was started, whether it found the install `whole` or `damaged`."""
         return (self.bin / "resets").read_text().split()
 
     def tree(self):
@@ -223,3 +256,21 @@ class Rig:
     def not_undone(self):
         """Names that are neither as they were at the approval nor as they were before the incident."""
         return sorted(set(self.differences()).intersection(self.differences(self.unasked)))
+
+    def resume_and_check(self):
+        """Memory is back, and the reset is verified, unless it was cut short."""
+        assert finish(self, "resume") is None
+        assert self.differences(kept_only=True) == []
+        found = self.assess()
+        if any(map(os.path.exists, self.witnesses)):
+            assert "planned_not_removed" in found.reasons
+        assert found.state == "verified_reset" or "planned_not_removed" in found.reasons, found
+        assert set(self.resets()) == {"whole"}, "A reset was repeated."
+        assert not list(self.sandbox.home.glob("runbook-kept-*"))
+
+    def undo_and_check(self):
+        """The install is as it was, to the byte."""
+        assert finish(self, "undo") in (None, "nothing_to_undo")
+        assert self.not_undone() == []
+        for summary in snapshot.list_archives(self.root / "runbook/snapshots"):
+            snapshot.verify(summary.archive)

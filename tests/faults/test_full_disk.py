@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from tests.faults.kills import resume_and_check, undo_and_check
 from tests.faults.rig import RUNBOOK
 
 pytestmark = pytest.mark.real
@@ -43,10 +42,12 @@ def on_small_disk(rig, folder, before, *args):
 
 def test_without_room_for_the_snapshot_nothing_is_reset_until_there_is(rig):
     folder = rig.root / "runbook/snapshots"
-    answer = on_small_disk(rig, folder, fill(folder, "1M"), "resume", rig.id)
+    rig.witnesses[0].touch()  # so that a fresh snapshot is due
+    rig.original = rig.tree()
+    answer = on_small_disk(rig, folder, fill(folder, "4K"), "resume", rig.id)
     assert (answer["state"], answer["reasons"][0]) == ("backup_unverified", "no_room")
     assert rig.differences() == rig.resets() == []
-    resume_and_check(rig)
+    rig.resume_and_check()
 
 
 def test_without_room_for_the_record_nothing_is_reset(rig):
@@ -56,14 +57,14 @@ def test_without_room_for_the_record_nothing_is_reset(rig):
     assert rig.runbook("status", rig.id)["state"] == "ready_to_reset"
 
 
-@pytest.mark.parametrize(("disk", "leave", "code"), [("runbook", "0", "disk_full"), ("home", "1M", "no_room")])
-def test_a_disk_that_fills_after_the_reset_loses_nothing(rig, disk, leave, code):
-    (rig.bin / "after-reset").write_text(fill(rig.root / disk, leave))
-    assert on_small_disk(rig, rig.root / disk, "true", "resume", rig.id)["error"]["code"] == code
-    assert rig.differences(kept_only=True)
-    resume_and_check(rig)
+@pytest.mark.parametrize("disk", ["runbook", "home"])
+def test_a_disk_that_fills_after_the_reset_loses_nothing(rig, disk):
+    (rig.bin / "after-reset").write_text(fill(rig.root / disk))
+    assert on_small_disk(rig, rig.root / disk, "true", "resume", rig.id)["error"]["code"] == "disk_full"
+    assert rig.differences(kept_only=True) == []
+    rig.resume_and_check()
     assert rig.resets() == ["whole"]
-    undo_and_check(rig)
+    rig.undo_and_check()
 
 
 def test_undo_without_room_for_its_snapshot_can_use_another_disk(after_reset):

@@ -11,7 +11,7 @@ import pytest
 
 from runbook_lib.openclaw.gateway import is_ready
 from runbook_lib.openclaw.releases import TESTED
-from tests.faults.kills import AIMS, resume_and_check
+from tests.faults.steps import finish, kill_at
 
 pytestmark = pytest.mark.real
 
@@ -55,25 +55,22 @@ def service(rig):
 def test_a_foreground_gateway_blocks_the_reset_is_never_killed_and_the_next_step_works(rig):
     with rig.sandbox.gateway() as gateway:
         assert rig.act() == "reset_plan_blocked"  # started after the approval
-        blocked = rig.runbook("resume", rig.id)  # running when the plan is made
-        assert (blocked["state"], blocked["reasons"][0]) == ("reset_plan_blocked", "gateway_running")
-        assert f"runbook resume {rig.id}" in blocked["next"]
+        assert finish(rig, "resume") is None  # running when the plan is made
+        blocked = rig.assess()
+        assert (blocked.state, blocked.reasons[0]) == ("reset_plan_blocked", "gateway_running")
+        assert f"runbook resume {rig.id}" in blocked.next
         assert gateway.poll() is None
         assert rig.resets() == []
-    resume_and_check(rig)
+    assert finish(rig, "02_plan") is None
+    assert rig.act() == ""
+    assert rig.differences(kept_only=True) == []
     assert rig.resets() == ["whole"]
 
 
 @pytest.mark.parametrize("rig", TESTED, indirect=True)
 def test_a_service_is_stopped_and_put_back_and_verification_goes_through_it(rig, service):
     first = service.process
-    (rig.bin / "verifies").touch()
-    (crowded := rig.bin / "crowded").mkdir()
-    for command in ("config", "agent"):  # the checks that run beside others get a second try, alone
-        (crowded / command).touch()
-    with rig.sandbox:
-        assert rig.runbook("resume", rig.id)["state"] == "verified_reset"
-    assert not list(crowded.iterdir())
+    assert rig.runbook("resume", rig.id)["state"] == "verified_reset"
     assert rig.record()["verification"]["through"] == "gateway"
     assert service.process not in (None, first)
     assert rig.resets() == ["whole"]
@@ -83,15 +80,14 @@ def test_a_service_is_stopped_and_put_back_and_verification_goes_through_it(rig,
     assert rig.deleting()
 
 
+@pytest.mark.parametrize("rig", TESTED[:1], indirect=True)
 def test_a_service_is_put_back_after_a_kill_and_after_a_failure(rig, service):
     (refusal := rig.bin / "refuses-stop").touch()
     assert rig.act() == "service_not_stopped"
     assert service.process and not rig.record()["service_stopped"]
     refusal.unlink()
 
-    run = rig.start("resume", rig.id)
-    assert run.until(lambda: AIMS["snapshot"][0](rig))
-    run.kill(whole_tree=True)
+    assert kill_at(rig, "resume", lambda step: step.path == "reset --dry-run")
     assert not service.process
     assert rig.undo()["done"]
     assert service.process and not rig.record()["service_stopped"]

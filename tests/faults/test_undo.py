@@ -1,12 +1,10 @@
-import random
 from pathlib import Path
 
 import pytest
 
 from runbook_lib import snapshot
-from runbook_lib.openclaw.memory import CANARY_PREFIX
-from tests.faults.kills import kill_undo, undo_and_check
 from tests.faults.rig import tree
+from tests.faults.steps import finish, kill_at, resetting
 
 pytestmark = pytest.mark.real
 
@@ -30,7 +28,7 @@ def test_undo_keeps_what_was_written_since_and_can_itself_be_undone(after_reset)
     chat = rig.sandbox.state / "new-chat.txt"
     for path in (*notes, chat):
         path.write_text("Written since.\n")
-    since = {path: facts for path, facts in rig.tree().items() if not path.name.startswith(CANARY_PREFIX)}
+    since = rig.tree()
 
     undone = rig.undo()
     assert rig.differences() == [str(note.relative_to(rig.sandbox.home)) for note in notes]
@@ -43,14 +41,24 @@ def test_undo_keeps_what_was_written_since_and_can_itself_be_undone(after_reset)
 
 
 def test_undo_and_redo_can_be_killed_and_repeated(after_reset):
-    rig, chance = after_reset, random.Random(3)
-    since = {path: facts for path, facts in rig.tree().items() if not path.name.startswith(CANARY_PREFIX)}
-    landings = [kill_undo(rig, chance), kill_undo(rig, chance)]
-    undo_and_check(rig)
-    landings.append(kill_undo(rig, chance, "--redo"))
-    rig.undo("--redo")
+    rig, since = after_reset, after_reset.tree()
+    for change in ("open", "record", "mkdir", "rename", "link"):
+        assert kill_at(rig, "undo", lambda step, change=change: step.change == change)
+    rig.undo_and_check()
+    assert kill_at(rig, "redo", lambda step: step.path == str(rig.witnesses[0]))
+    assert finish(rig, "redo") is None
     assert rig.differences(since) == []
-    assert any(landings)
+
+
+def test_undo_keeps_all_work_done_since_a_reset_that_never_deleted_anything(rig):
+    assert kill_at(rig, "resume", resetting)
+    (rig.workspace / "MEMORY.md").write_text("Rewritten since.\n")
+    (chat := rig.sandbox.state / "media/new-chat.txt").write_text("A day of work.\n")
+    assert rig.undo()["taken_away"] == []
+    assert rig.differences() == [
+        str(path.relative_to(rig.sandbox.home)) for path in (chat, rig.workspace / "MEMORY.md")
+    ]
+    assert (rig.workspace / "MEMORY.md").read_text() == "Rewritten since.\n"
 
 
 def test_undo_from_a_damaged_snapshot_removes_nothing(after_reset):

@@ -18,7 +18,7 @@ def headline(year: Size, decade: Size, rounds: int) -> None:
     with install(year) as sandbox:
         incidents.full_reset(sandbox, year, 1)
         repairs.beside_by_hand(sandbox, year, repairs.OF_FILES)
-        repairs.planning(sandbox, year)
+        repairs.beside_many_snapshots(sandbox, year)
         snapshots.create_and_restore(rewind(sandbox), year, rounds)
         snapshots.check(sandbox, year)
         snapshots.check_fact(sandbox, year)

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import pairwise
 
 from benchmarks.incidents import search_and_turn, terminal
 from benchmarks.installs import Size, install, openclaw, rewind, script
@@ -56,13 +57,16 @@ def beside_by_hand(sandbox: Sandbox, size: Size, actions: Iterable[str]) -> None
         compare(f"`{action}`", f"{size}, 1 agent of 2", 1, ours, {"by hand": by_hand})
 
 
-def planning(sandbox: Sandbox, size: Size) -> None:
-    """`runbook run` on an emptied note, up to the question of approval. The snapshots are names of one archive."""
+def beside_many_snapshots(sandbox: Sandbox, size: Size) -> None:
+    """`history`, and `run` up to the approval, on an emptied note. The snapshots are names of one archive."""
     script(rewind(sandbox), f"{RUNBOOK} snapshot create")
     (archive,) = sandbox.root.glob("runbook/snapshots/*.tar.gz")
-    for number in range(1, _MANY_SNAPSHOTS):
-        os.link(archive, archive.with_name(f"{archive.name.rpartition('-')[0]}-{number:08x}.tar.gz"))
     SCENARIOS["emptied_note"].damage(sandbox)
+    history = partial(script, sandbox, f"{RUNBOOK} history >answer; grep -q MEMORY.md answer")
+    for first, last in pairwise((1, _MANY_SNAPSHOTS // 4, _MANY_SNAPSHOTS)):
+        for number in range(first, last):
+            os.link(archive, archive.with_name(f"{archive.name.rpartition('-')[0]}-{number:08x}.tar.gz"))
+        compare("`history`", f"{size}, {last:,} snapshots", 3, history, {})
     timing = sampled(f"{RUNBOOK} run {_options('emptied_note')}", sandbox.env, cwd=sandbox.cwd, exits=(3,))
     script(sandbox, f"{RUNBOOK} status --json | grep -q approval_required")
     report("Planning a one-note repair", f"{size}, {_MANY_SNAPSHOTS:,} snapshots", timing)
@@ -71,4 +75,4 @@ def planning(sandbox: Sandbox, size: Size) -> None:
 def run(size: Size) -> None:
     with install(size) as sandbox:
         beside_by_hand(sandbox, size, _REPAIRS)
-        planning(sandbox, size)
+        beside_many_snapshots(sandbox, size)

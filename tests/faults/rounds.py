@@ -44,6 +44,7 @@ class Incident(NamedTuple):
     releases: tuple[str, ...] = TESTED
     real_only: bool = False  # the stand-in cannot do it
     built_by: str | None = None  # another release than the one that runs
+    erases: tuple[str, ...] = ()  # the lines that hold these words must go, and no diff shows them
 
 
 INCIDENTS = {
@@ -59,6 +60,10 @@ INCIDENTS = {
     "rename a note": Incident("rename_note", SCENARIOS["misnamed_memory"]),
     "split memory": Incident("split_memory", SCENARIOS["overfull_memory"]),
     "trust a file": Incident("trust_file", _repair(_distrust_memory), (NEW,)),
+    "forget": Incident("forget", _repair(phrase="blue watering can"), erases=("blue watering can",)),
+    "wipe": Incident(
+        "wipe", _repair(action="wipe", agent="main"), erases=("allotment", "greenhouse", "tomato", "compost")
+    ),
     "config": Incident("repair_config", SCENARIOS["cut_config"]),
     "database from a copy": Incident("repair_database", SCENARIOS["shared_database"]),
     "database set aside": Incident("repair_database", SCENARIOS["agent_database"]),
@@ -173,7 +178,9 @@ def _check_done(rig, incident):
         return  # the doctor rewrites OpenClaw's own Markdown
     diff = rig.record()["plan"]["diff"].splitlines()
     before, after = _lines(rig.original), _lines(files)
-    assert {line for line in before - after if f"-{line}" not in diff} == set(), "Lines were lost."
+    erased = {line for line in before if any(words in line for words in incident.erases)}
+    assert erased.isdisjoint(after)
+    assert {line for line in before - after if f"-{line}" not in diff} <= erased, "Lines were lost."
     assert {line for line in after - before if after[line] > max(before[line], 1)} == set(), "Lines were doubled."
     kept = [name for name in rig.original if "/workspace/project/" in name]
     assert [name for name in kept if files.get(name) != rig.original[name]] == []

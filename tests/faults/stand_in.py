@@ -37,7 +37,8 @@ def step(path):
     if pipes := os.environ.get("STEP_PIPES"):
         with open(f"{pipes}/steps", "w") as steps, open(f"{pipes}/go", "rb", buffering=0) as go:
             print(json.dumps(["openclaw", "delete", path]), file=steps, flush=True)
-            go.read(1)
+            if not go.read(1):
+                sys.exit("The test is gone.")
 
 
 def remove(path):

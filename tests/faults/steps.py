@@ -114,6 +114,7 @@ class Stepped:
         last = ["", "end", ""]
         try:
             os.setpgid(0, 0)
+            os.dup2(os.open(pipes / "go", os.O_RDONLY), self._go, inheritable=False)
             os.environ.clear()
             os.environ.update(self._rig.env, STEP_PIPES=str(pipes))
             os.chdir(self._rig.sandbox.cwd)
@@ -151,7 +152,8 @@ class Stepped:
         if os.getpid() == self.pid:
             with self._lock:
                 os.write(self._steps, json.dumps([self._stage, change, path]).encode() + b"\n")
-                os.read(self._go, 1)
+                if not os.read(self._go, 1):  # the test itself was killed
+                    os.killpg(0, signal.SIGKILL)
 
     def _matters(self, change, path, arguments):
         places = str(self._rig.sandbox.home), str(self._rig.root / "runbook/snapshots")

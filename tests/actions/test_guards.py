@@ -50,7 +50,7 @@ def test_an_interrupted_repair_does_not_go_on_after_its_approval_has_expired(des
     case = desk.approved()
     with monkeypatch.context() as patch, pytest.raises(OSError):
         patch.setattr(
-            "runbook_lib.actions.operations.replace_file", lambda *_: open("/no/such/folder/file", "w").close()
+            "runbook_lib.actions.operations.replace_file", lambda *_, **__: open("/no/such/folder/file", "w").close()
         )
         execute.act(case)
     monkeypatch.setattr(approval, "now", lambda: now() + timedelta(days=1))

@@ -126,7 +126,7 @@ def test_the_step_can_be_repeated_and_never_overwrites_other_text(desk):
     faults.empty_note(desk.sandbox)
     case, note = desk.repaired(), desk.workspace / "MEMORY.md"
     (write,) = operations_of(case.read().plan)
-    assert not write.apply(job_of(case)).deviations
+    assert write.apply(job_of(case)) is None
     assert note.read_text() == MEMORY
     note.write_text("- New.\n")
     assert [why.code for why in write.apply(job_of(case)).deviations] == ["changed_after_approval"]

@@ -118,12 +118,15 @@ def test_after_a_kill_at_any_step_the_moved_folders_are_found(rig, way_on):
             for note, text, was_aside in zip(notes, texts, were_aside, strict=True):
                 places = [note] if was_aside else rig.sandbox.home.rglob("MEMORY.md")
                 assert text in [place.read_text() for place in places], step
+            found = rig.tree()  # tar keeps whole seconds, so only kinds, modes and contents are compared
+            others = {path: facts for path, facts in rig.original.items() if path not in notes}
+            assert {path: found.get(path, ())[::2] for path in others} == {p: f[::2] for p, f in others.items()}, step
         else:
             assert [note.read_text() for note in notes] == texts, step
             assert identities(rig) == before, step
             assert not list(rig.sandbox.home.glob("runbook-kept-*")), step
-        changed = [name for name in rig.differences(kept_only=way_on == "resume") if not name.endswith("/MEMORY.md")]
-        assert [name for name in changed if ".aside-" not in name and "runbook-kept-" not in name] == [], step
+            changed = rig.differences(kept_only=way_on == "resume")
+            assert [name for name in changed if not name.endswith("/MEMORY.md")] == [], step
         assert "damaged" not in rig.resets(), step
 
 

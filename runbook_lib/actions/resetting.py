@@ -28,7 +28,7 @@ from runbook_lib.gate.reasons import Model, Reason, reason
 from runbook_lib.incident.record import Target
 from runbook_lib.openclaw.host import open_for_writing
 from runbook_lib.openclaw.memory import is_canary
-from runbook_lib.openclaw.reset import run_reset
+from runbook_lib.openclaw.reset import after_reset, outlives_reset, run_reset, stopped_at_its_mount
 from runbook_lib.paths import anchor, owner_among, owners
 from runbook_lib.progress import progress_bar
 from runbook_lib.snapshot.database import SIDECARS
@@ -85,13 +85,17 @@ class Reset(Operation):
         if not was_cut_short:  # a reset is never run twice
             bystanders = self._bystanders(job)
             with progress_bar("Reset"), self._moved_aside(job):
-                output = run_reset(job.install, self.scope)
+                output = run_reset(job.install, self.scope, [aside.path for aside in self.aside])
+                went_through = stopped_at_its_mount(job.install, self.scope)
                 for dropped in (aside for aside in self.aside if not aside.kept):
+                    if went_through and _is_stand_in(dropped):
+                        os.unlink(dropped.path)
                     remarks += _discard(dropped, job.snapshot)
-            if output.code:
+            if output.code and not went_through:
                 deviations.append(RESET_FAILED.about(detail=output.complaint))
             if gone := [path for path in bystanders if not os.path.lexists(path)]:
                 deviations.append(UNPLANNED.listing(gone))
+        after_reset(job.install)
         removed, left = self._compare(job)
         return Outcome([*deviations, *left], [*remarks, *self._newcomers(job.case.id)], removed)
 
@@ -112,7 +116,7 @@ class Reset(Operation):
         with ExitStack() as held:
             try:
                 for aside in self.aside:
-                    if not _move_aside(aside):
+                    if not _move_aside(aside, relative=bool(job.install.host.address)):
                         unmoved.append(aside)
                     elif not os.path.islink(aside.path):
                         copies[aside.path] = held.enter_context(open(aside.path, "rb"))
@@ -167,13 +171,13 @@ class Reset(Operation):
                 continue
             if not os.path.lexists(path):
                 removed[roles[target]] += 1
-            elif target not in self.optional:
+            elif target not in self.optional and not outlives_reset(job.install, path):
                 left.setdefault(roles[target], []).append(path)
         return removed, [NOT_REMOVED.listing(paths, role) for role, paths in left.items()]
 
 
-def _move_aside(aside: Aside) -> bool:
-    """False if the system cannot rename it, as with a folder from a container's image."""
+def _move_aside(aside: Aside, *, relative: bool = False) -> bool:
+    """False if the system cannot rename it. A container's install gets a `relative` link, and no path of ours."""
     path, place = aside.path, aside.place
     os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
     own_like(Path(place).parent, os.lstat(path))
@@ -181,7 +185,7 @@ def _move_aside(aside: Aside) -> bool:
     if is_file:
         own_like(Path(shutil.copy2(path, _stand_in(aside))), os.lstat(path))
     else:
-        os.symlink(os.readlink(path) if os.path.islink(path) else place, _stand_in(aside))
+        os.symlink(os.readlink(path) if os.path.islink(path) else _ways_to(aside)[relative], _stand_in(aside))
     try:
         os.rename(path, place)
     except OSError:
@@ -235,7 +239,7 @@ def _return(aside: Aside, incident: str) -> None:
 def _is_stand_in(aside: Aside) -> bool:
     path, place = aside.path, aside.place
     if os.path.islink(path):
-        return os.readlink(path) == (os.readlink(place) if os.path.islink(place) else place)
+        return os.readlink(path) in ([os.readlink(place)] if os.path.islink(place) else _ways_to(aside))
     return os.path.isfile(path) and os.path.isfile(place) and filecmp.cmp(path, place, shallow=False)
 
 
@@ -254,6 +258,10 @@ def _discard(aside: Aside, saved: snapshot.Snapshot) -> list[Reason]:
             newer.append(path)
     snapshot.remove(going)
     return [WRITTEN_SINCE.listing(newer)] if newer else []
+
+
+def _ways_to(aside: Aside) -> tuple[str, str]:
+    return aside.place, os.path.relpath(aside.place, os.path.dirname(aside.path))
 
 
 def _stand_in(aside: Aside) -> str:

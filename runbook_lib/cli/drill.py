@@ -121,11 +121,13 @@ def _enter(root: Path) -> None:
 
 
 def _clean() -> None:
+    from runbook_lib.training.contained import remove_containers
     from runbook_lib.training.sandbox import Sandbox
     from runbook_lib.training.toolchain import cache_folder
 
     for root in sorted(cache_folder().glob("sandboxes/*")):
-        Sandbox.open(root).remove()
+        remove_containers(sandbox := Sandbox.open(root))
+        sandbox.remove()
         say(f"Removed {root}")
 
 

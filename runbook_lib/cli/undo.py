@@ -32,7 +32,9 @@ def undo(incident: str, yes: bool, redo: bool, backup_dir: Path | None, as_json:
 
         write_postmortem(case)
         if case.read().service_stopped:
-            say("The gateway service was stopped and is not running again. Run `openclaw gateway start`.")
+            engine, _, name = (case.read().request.container or "").partition(":")
+            start = f"{engine} start {name}" if name else "openclaw gateway start"
+            say(f"The gateway service was stopped and is not running again. Run `{start}`.")
     if as_json:
         return emit({"incident": case.id, "done": yes, "saved_in": saved} | reversal.paths)
     print_briefing(briefing.reversal(**reversal.paths))

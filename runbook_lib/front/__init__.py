@@ -270,7 +270,7 @@ class StartPage(LivePanel):
             undo.revert(self.case, direction)
             write_postmortem(self.case)
         if self.case.read().service_stopped:
-            self.tell("The gateway service was stopped and is not running again. Run `openclaw gateway start`.")
+            self.tell("The gateway service was stopped and is not running again. Start it, or its container.")
 
 
 def _new_start(given: Request) -> Start:

@@ -16,6 +16,7 @@ from runbook_lib.openclaw.container import ContainerHost, require_owner
 from runbook_lib.openclaw.container_engine import find_container
 from runbook_lib.openclaw.host import Host, Owner, owner_if_root
 from runbook_lib.openclaw.install import Install, connect, existing, install_on, locate, selector_of
+from runbook_lib.openclaw.mounts import PathMap
 from runbook_lib.paths import contains
 from runbook_lib.places import runbook_home, snapshot_folder
 from runbook_lib.progress import progress_bar
@@ -75,14 +76,8 @@ class Case(Store):
         """The one that it was opened on, whatever the environment names now."""
         host = Host(dict(os.environ))
         if name := record.request.container:
-            host = replace(ContainerHost.of(find_container(name, os.environ)), user_of=Path(record.state_folder))
-        if _mounts_of(host) != record.mounts:
-            raise UsageError(
-                "other_install",
-                "The container now has other mounts than when this incident was opened.",
-                "Create it again with those, or open a new incident.",
-                detail="\n".join(f"{outside} at {inside}" for inside, outside in record.mounts.items()),
-            )
+            found = ContainerHost.of(find_container(name, os.environ))
+            host = replace(found, paths=_recorded_paths(record, found), user_of=Path(record.state_folder))
         owner = record.owner and Owner(*record.owner, since_ns=int(record.opened_at.timestamp() - 1) * 10**9)
         return replace(host, program=Path(record.request.openclaw or "openclaw"), owner=owner or None)
 
@@ -118,6 +113,19 @@ class Case(Store):
 
 def _mounts_of(host: Host) -> dict[str, str]:
     return {str(mount.inside): str(mount.outside) for mount in host.paths.mounts or ()}
+
+
+def _recorded_paths(record: Record, host: Host) -> PathMap:
+    """A killed reset may have left a link in a mounted folder's place, which must not pass for another mount."""
+    if _mounts_of(host) != {inside: os.path.realpath(outside) for inside, outside in record.mounts.items()}:
+        raise UsageError(
+            "other_install",
+            "The container now has other mounts than when this incident was opened.",
+            "Create it again with those, or open a new incident.",
+            detail="\n".join(f"{outside} at {inside}" for inside, outside in record.mounts.items()),
+        )
+    mounts = host.paths.mounts or ()
+    return PathMap(tuple(mount._replace(outside=Path(record.mounts[str(mount.inside)])) for mount in mounts))
 
 
 def reports_root(install: Install) -> Path:

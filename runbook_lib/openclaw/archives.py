@@ -2,14 +2,17 @@
 
 import hashlib
 import os
+import shutil
 import tarfile
 import zlib
 from fnmatch import fnmatch
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.host import Output
 from runbook_lib.openclaw.install import Install
+from runbook_lib.places import scratch_folder
 
 _PAYLOAD = "/payload/posix"
 _LOG_FOLDERS = ("sessions", "agents/*/sessions", "cron/runs", "logs")
@@ -30,19 +33,26 @@ def preview_roots(install: Install) -> list[str] | None:
         return None
     # A workspace inside the state folder is no asset; it is skipped as `covered`, and is in the archive.
     covered = [item for item in dig(output.json, "skipped") or [] if dig(item, "reason") == "covered"]
-    return [str(dig(item, "sourcePath")) for item in (*assets, *covered)]
+    return [str(install.host.paths.to_host(str(dig(item, "sourcePath")))) for item in (*assets, *covered)]
 
 
 def create_archive(install: Install, folder: Path) -> tuple[str | None, Output]:
     """Its path, if one was written."""
-    output = install.run("backup", "create", "--verify", "--json", "--output", str(folder))
-    if path := dig(output.json, "archivePath"):
-        os.chmod(path, 0o600)  # it holds secrets, and 2026.7 lets everyone read it
+    with TemporaryDirectory(dir=folder) as lent:  # a container is not shown the other archives
+        install = install.on(install.host.sharing(Path(lent)))
+        output = install.run("backup", "create", "--verify", "--json", "--output", str(install.inside(lent)))
+        if path := dig(output.json, "archivePath"):
+            path = str(install.path(path).rename(folder / os.path.basename(path)))
+            os.chmod(path, 0o600)  # it holds secrets, and 2026.7 lets everyone read it
     return path, output
 
 
 def verify_archive(install: Install, path: str) -> Output:
-    return install.run("backup", "verify", path, "--json")
+    with scratch_folder() as lent:
+        if install.host.address:
+            install = install.on(install.host.sharing(lent))
+            path = str(install.inside(shutil.copy(path, lent)))
+        return install.run("backup", "verify", path, "--json")
 
 
 def known_to_skip(install: Install, paths: list[str]) -> list[str]:

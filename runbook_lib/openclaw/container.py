@@ -33,6 +33,7 @@ class ContainerHost(Host):
     user_of: Path | None = None  # a folder that belongs to the container's user
     isolated: bool = False  # its mounts are not the container's, so every command needs a one-off container
     offline: bool = False
+    lent: tuple[Path, ...] = ()  # folders of ours among its mounts
 
     @classmethod
     def of(cls, container: Container, *, notice: str = "") -> Self:
@@ -62,10 +63,18 @@ class ContainerHost(Host):
 
     def sharing(self, folder: Path) -> Self:
         mounts = self.paths.mounts or ()
-        return self.with_mounts([*mounts, Mount(_SHARED / str(len(mounts)), folder)])
+        return self.with_mounts([*mounts, Mount(_SHARED / str(len(mounts)), folder)], lent=[folder])
 
-    def with_mounts(self, mounts: Iterable[Mount]) -> Self:
-        return replace(self, paths=PathMap(tuple(mounts)), isolated=True)
+    def with_mounts(self, mounts: Iterable[Mount], lent: Iterable[Path] = ()) -> Self:
+        return replace(self, paths=PathMap(tuple(mounts)), isolated=True, lent=(*self.lent, *lent))
+
+    def remake_mounted_folders(self) -> None:
+        """Those that were deleted. Podman would refuse to start without them, and Docker would make them for root."""
+        for mount in self.paths.mounts or ():
+            is_folder = not mount.inside.suffix and mount.inside.name != ".env"
+            if self.user_of and is_folder and not mount.volume and not os.path.lexists(mount.outside):
+                mount.outside.mkdir(0o700, parents=True)
+                own_like(mount.outside, self.user_of.stat())
 
     def now(self) -> Container | None:
         return self.container.engine.named(self.container.name)
@@ -148,11 +157,7 @@ class ContainerHost(Host):
         """What was said if it failed, otherwise nothing."""
         if not (found := self.now()):
             return "The container is gone."
-        # Podman would refuse to start without them, and Docker would make them for root.
-        for mount in self.paths.mounts or ():
-            if self.user_of and not mount.volume and not mount.inside.suffix and not os.path.lexists(mount.outside):
-                mount.outside.mkdir(0o700, parents=True)
-                own_like(mount.outside, self.user_of.stat())
+        self.remake_mounted_folders()
         if not (unit := found.labels.get(_UNIT)):
             return "" if found.is_up else _failure(found.engine.ask("start", found.name))
         if not (failure := self._systemctl("start", unit)) and found.engine.inspect([found.name]):
@@ -211,8 +216,8 @@ class ContainerHost(Host):
     def _lend_folders(self) -> None:
         """Root's scratch folders, to the container's user."""
         if self.user_of and (owner := owner_if_root(self.user_of)):
-            for mount in set(self.paths.mounts or ()) - set(self.container.paths.mounts or ()):
-                for path in (mount.outside, *mount.outside.rglob("*")) if mount.writable else ():
+            for folder in self.lent:
+                for path in (folder, *folder.rglob("*")):
                     set_owner(path, *owner, follow=False)
 
 

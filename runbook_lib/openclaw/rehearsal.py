@@ -14,10 +14,13 @@ from runbook_lib import snapshot
 from runbook_lib.errors import UsageError
 from runbook_lib.openclaw.agents import Agent, expand_home
 from runbook_lib.openclaw.config import dig, put, read_config, with_strings
+from runbook_lib.openclaw.container import ContainerHost
 from runbook_lib.openclaw.databases import is_damaged
+from runbook_lib.openclaw.host import Host
 from runbook_lib.openclaw.indexing import rebuild_index
-from runbook_lib.openclaw.install import Install, locate
+from runbook_lib.openclaw.install import Install, install_on
 from runbook_lib.openclaw.memory import memory_files
+from runbook_lib.openclaw.mounts import Mount
 from runbook_lib.openclaw.turn import search
 from runbook_lib.paths import route
 from runbook_lib.progress import progress_bar
@@ -69,6 +72,8 @@ def _search(copy: Install, agent: Agent, complaint: str) -> Result:
 
 def redirected(live: Install, root: Path, links: Iterable[str]) -> Install:
     """`root` holds the install's files under their full paths, and `links` names the symbolic links among them."""
+    if isinstance(live.host, ContainerHost):
+        return _remounted(live, live.host, root)
 
     def inside(path: str | Path) -> Path:
         return root / os.path.relpath(path, "/")
@@ -111,8 +116,23 @@ def redirected(live: Install, root: Path, links: Iterable[str]) -> Install:
     )
     if (database := inside(live.database)).is_file() and not is_damaged(database):
         rewrite_texts(database, lambda text: recorded.sub(lambda match: str(inside(match[0])), text))
-    copied = locate(environ, version=live.dialect.release)
+    copied = install_on(Host(environ), version=live.dialect.release)
     return copied.on(replace(copied.host, program=live.host.program))
+
+
+def _remounted(live: Install, host: ContainerHost, root: Path) -> Install:
+    """A container finds the copy under the original's names. It has no network, and can write to nothing else."""
+    mounts, copies = [], []
+    for mount in host.paths.mounts or ():
+        if (copy := root / mount.outside.relative_to("/")).exists() and mount.outside != Path("/"):
+            mounts.append(Mount(mount.inside, copy))
+            copies.append(copy)
+        elif not any(path.is_relative_to(mount.outside) for path in live.roots):
+            mounts.append(mount._replace(writable=False))
+    copied = live.on(replace(host.with_mounts(mounts, lent=copies), offline=True)).reread()
+    if not copied.config.problem:
+        copied.config.path.write_text(json.dumps({**copied.config.data, "logging": {"file": "/tmp/openclaw.log"}}))
+    return copied
 
 
 def search_by_keywords(copy: Install) -> None:

@@ -5,14 +5,20 @@ import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
+from runbook_lib.files import children
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.openclaw.config import strings_in
+from runbook_lib.openclaw.container import ContainerHost
 from runbook_lib.openclaw.host import Output
 from runbook_lib.openclaw.install import STATE_NAMES, Install
 from runbook_lib.openclaw.records import attestation_of
+from runbook_lib.paths import owner_among
+
+_LOCKS = "tmp"  # in the state folder
 
 
 class Doomed(NamedTuple):
@@ -69,8 +75,32 @@ def _markers(install: Install, workspace: Path) -> list[Path]:
     return [path for path in (beside, legacy) if not path.is_relative_to(install.state)]
 
 
-def run_reset(install: Install, scope: str) -> Output:
+def run_reset(install: Install, scope: str, aside: Iterable[str] = ()) -> Output:
+    """In a container, nothing that is mounted from `aside`, or inside a target, is there to be deleted.
+
+    The engine would follow a stand-in's link to the original, and OpenClaw gives up at a mount that it cannot remove.
+    """
+    if isinstance(host := install.host, ContainerHost):
+        moved, doomed = owner_among(aside), {install.inside(one.path) for one in doomed_paths(install, scope)}
+        mounts = (one for one in host.paths.mounts or () if doomed.isdisjoint(one.inside.parents))
+        install = install.on(host.with_mounts(one for one in mounts if not moved(str(one.outside))))
     return install.run("reset", "--scope", scope, "--yes", "--non-interactive")
+
+
+def stopped_at_its_mount(install: Install, scope: str) -> bool:
+    """A full reset empties a mounted state folder, fails to remove it, and then leaves the workspaces alone."""
+    emptied = {path.name for path in children(install.state)} <= {_LOCKS}
+    return scope == "full" and bool(install.host.address) and emptied
+
+
+def outlives_reset(install: Install, path: str) -> bool:
+    """The locks that the reset itself holds cannot be moved out of a mount. They hold no data."""
+    return bool(install.host.address) and fnmatch(os.path.relpath(path, install.state), f"{_LOCKS}/openclaw*/*.lock*")
+
+
+def after_reset(install: Install) -> None:
+    if isinstance(install.host, ContainerHost):
+        install.host.remake_mounted_folders()
 
 
 def run_dry_run(install: Install, scope: str) -> tuple[Output, "DryRun"]:

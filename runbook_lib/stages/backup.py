@@ -118,7 +118,8 @@ def official_archive(record: Record, install: Install) -> OfficialArchive | None
         if output.code or not path:
             return OfficialArchive(None, {}, NOT_MADE.about(detail=output.complaint))
         hashes = content_hashes(Path(path))
-    return OfficialArchive(path, hashes or {}, UNREADABLE.about(detail=path) if hashes is None else None)
+    ours = {str(install.host.paths.to_host(name)): digest for name, digest in (hashes or {}).items()}
+    return OfficialArchive(path, ours, UNREADABLE.about(detail=path) if hashes is None else None)
 
 
 def take(case: Case, record: Record, install: Install) -> Taken:

@@ -85,7 +85,7 @@ COMMAND_FAILED = reason("outcome_check_failed", "Your command reported failure."
 SERVICE_DOWN = reason(
     "service_not_restarted",
     "The gateway service was stopped for the action and is not running again.",
-    "Run `openclaw gateway start`, " + _AGAIN,
+    "Run `openclaw gateway start` or start its container, " + _AGAIN,
 )
 WRONG_OWNER = reason(
     "files_owned_by_root",

@@ -108,19 +108,22 @@ class Contained:
         sandbox = self.sandbox
         changes = {str(source): str(target) for target, source in self.mounts.items()}
         changes |= {digest(source): digest(target) for target, source in self.mounts.items()}
-        relocate(sandbox.state, changes | {str(sandbox.root / "openclaw.log"): "/tmp/openclaw.log"})
+        relocate(sandbox.state, changes | {str(sandbox.root): "/tmp"})
         for source in self.mounts.values():
             for path in (source, *source.rglob("*")):
                 set_owner(path, *self.user, follow=False)
         del sandbox.env["RUNBOOK_PROFILE"]
         sandbox.env["RUNBOOK_CONTAINER"] = self.name
 
-    def _remove(self) -> None:
-        ours = self.ask("ps", "--all", "--quiet", "--filter", f"ancestor={self.image}", check=False).split()
-        for name in ours:
-            self.ask("kill", name, check=False)
-            self.ask("rm", "--force", name, check=False)
-        self.ask("rmi", self.image, check=False)
+
+def remove_containers(sandbox: Sandbox) -> None:
+    """Those of its image, and the image. A drill that was killed leaves them."""
+    for engine in (name for name in ENGINES if (sandbox.root / "programs" / name).exists()):
+        box = Contained(sandbox, engine)
+        if names := box.ask("ps", "--all", "--quiet", "--filter", f"ancestor={box.image}", check=False).split():
+            box.ask("kill", *names, check=False)
+            box.ask("rm", "--force", *names, check=False)
+        box.ask("rmi", box.image, check=False)
 
 
 @contextmanager
@@ -132,11 +135,19 @@ def in_container(sandbox: Sandbox, program: Path | None = None) -> Iterator[Cont
     _link_engine(sandbox, program.name, str(program))
     contained = Contained(sandbox, program.name)
     with ExitStack() as stack:
+        stack.callback(setattr, sandbox, "env", dict(sandbox.env))
         stack.enter_context(_model_on_socket(sandbox))
-        stack.callback(contained._remove)
+        stack.callback(remove_containers, sandbox)
         contained.ask("import", "-", contained.image, given=contained._skeleton())
         contained._move_in()
         contained.create(contained.name, contained.mounts)
+        yield contained
+
+
+@contextmanager
+def running_in_container(sandbox: Sandbox) -> Iterator[Contained]:
+    with in_container(sandbox) as contained:
+        contained.start()
         yield contained
 
 

@@ -19,6 +19,7 @@ from runbook_lib.openclaw.releases import TESTED, Dialect, dialect_of
 from runbook_lib.paths import within
 from runbook_lib.runner import EXECUTE, POSTMORTEM, advance, stage_runner
 from runbook_lib.training import faults
+from runbook_lib.training.contained import running_in_container
 from runbook_lib.training.faults import ruin_agent_databases
 from runbook_lib.training.model import ScriptedModel
 from runbook_lib.training.sandbox import Sandbox
@@ -338,6 +339,12 @@ SCENARIOS = {
         _REPAIRED,
         faults.damage_agent_database,
     ),
+    "container": Scenario(
+        "OpenClaw runs in a container, and its config was cut short. It needs Podman or Docker, on Linux.",
+        _REPAIRED,
+        faults.cut_config_short,
+        surroundings=running_in_container,
+    ),
     "unknown_schema": Scenario(
         "A sound database has tables that fit nothing. The runbook asks instead of guessing.",
         State.UNCERTAIN,
@@ -370,7 +377,7 @@ def staged(scenario: Scenario, sandbox: Sandbox, reports: Path | None = None) ->
     if not scenario.can_happen(sandbox):
         raise UsageError("bad_usage", "That fault cannot happen on this release.", f"Add --release {TESTED[0]}.")
     with scenario.surroundings(sandbox):
-        request = {**scenario.request, **(scenario.damage(sandbox) or {}), "profile": sandbox.profile}
+        request = {**scenario.request, **(scenario.damage(sandbox) or {})}
         with inside(sandbox, reports):
             incident = Case.open(parse_request(**request)).id
         yield incident

@@ -72,6 +72,7 @@ def _check(options: Options, *, as_json: bool) -> "list[Finding]":
     from runbook_lib.diagnosis import diagnose
     from runbook_lib.diagnosis.summary import summary_of
     from runbook_lib.gate.choice import choose, first_failing
+    from runbook_lib.openclaw.mounts import shown as shown_path
 
     install = chosen_install(options["profile"])
     findings, right, wrong, memories = diagnose(install, **{k: v for k, v in options.items() if k != "profile"})
@@ -84,7 +85,10 @@ def _check(options: Options, *, as_json: bool) -> "list[Finding]":
     codes = {(finding.code, finding.agent) for finding in findings}
     shown = [finding for finding in findings if (_SUPERSEDED.get(finding.code), finding.agent) not in codes]
     blocks = [
-        [printable(f"Checked {install.state} ({', '.join(each.id for each in install.agents)})"), *_summary(summary)],
+        [
+            printable(f"Checked {shown_path(install.state)} ({', '.join(each.id for each in install.agents)})"),
+            *_summary(summary),
+        ],
         *(_trail(trail, wanted=True) for trail in _telling(right)),
         *(_trail(trail, wanted=False) for trail in _telling(wrong)),
         *(_finding(finding, shown, options) for finding in shown),

@@ -85,13 +85,13 @@ def new_sandbox(release: str | None) -> "Sandbox":
 def _conduct(name: str, sandbox: "Sandbox", *, lab: list[str] | None, as_json: bool) -> None:
     from runbook_lib.cli.terminal import show
     from runbook_lib.incident.case import Case, reports_root
-    from runbook_lib.openclaw.install import locate
+    from runbook_lib.openclaw.install import NO_CONTAINER, locate
     from runbook_lib.report.postmortem import write_postmortem
     from runbook_lib.report.wording import FRONT
     from runbook_lib.runner.lab import lay_out_stages, open_lab
     from runbook_lib.training.drills import SCENARIOS, environment, inside, play, staged
 
-    scenario, reports = SCENARIOS[name], reports_root(locate(os.environ))
+    scenario, reports = SCENARIOS[name], reports_root(locate(os.environ, container=NO_CONTAINER))
     with staged(scenario, sandbox, reports) as incident:
         if lab is not None:
             with inside(sandbox, reports):

@@ -51,9 +51,9 @@ def _write(given: str, as_json: bool) -> None:
 def _report_folder(given: str) -> Path | None:
     """A drill's record goes with its sandbox, and its report stays where reports go."""
     from runbook_lib.incident.case import reports_root
-    from runbook_lib.openclaw.install import locate
+    from runbook_lib.openclaw.install import NO_CONTAINER, locate
 
-    places = (Path(given).expanduser().absolute(), reports_root(locate(os.environ)) / given)
+    places = (Path(given).expanduser().absolute(), reports_root(locate(os.environ, container=NO_CONTAINER)) / given)
     return next((place for place in places if given and os.path.isdir(place)), None)
 
 

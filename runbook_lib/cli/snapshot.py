@@ -45,6 +45,7 @@ def app() -> None:
 def create(memory: bool, backup_dir: Path | None, profile: str | None, as_json: bool) -> None:
     """Snapshot the whole install, and read it back. A running gateway is not disturbed."""
     from runbook_lib import snapshot
+    from runbook_lib.openclaw.mounts import shown
     from runbook_lib.openclaw.snapshot_paths import MEMORY_ONLY, WHOLE_INSTALL, memory_only, whole_install
     from runbook_lib.places import snapshot_folder
     from runbook_lib.progress import progress_bar
@@ -53,7 +54,8 @@ def create(memory: bool, backup_dir: Path | None, profile: str | None, as_json: 
     label, roots = (MEMORY_ONLY, memory_only(install)) if memory else (WHOLE_INSTALL, whole_install(install))
     for agent in install.agents:
         if not os.path.isdir(agent.workspace):
-            say(f"Agent {agent.id} has no workspace at {agent.workspace}, so the snapshot holds none of its notes.")
+            place = shown(agent.workspace)
+            say(f"Agent {agent.id} has no workspace at {place}, so the snapshot holds none of its notes.")
     if memory and (taken := snapshot.still_current(roots, folder, label=label)):
         return _report(taken, f"Nothing has changed since {taken.archive}", as_json, written=False)
     with progress_bar("Snapshot") as progress:

@@ -283,7 +283,7 @@ def _require_same_view(install: Install) -> None:
                 " stop the container, copy the folder out with `docker cp NAME:FOLDER DIR`, and mount DIR instead.",
                 detail=f"{mount.inside} is mounted from {mount.outside}",
             )
-    notes = [path for folder in install.workspaces for path in (folder / NOTES_FOLDER, *memory_files(folder))]
+    notes = [path for top in install.workspaces for path in (top / NOTES_FOLDER, *top.glob("*.md"), *memory_files(top))]
     places = [*install.roots, *install.databases, *(agent.sessions for agent in install.agents), *notes]
     links = {Path(link) for place in places for link in route(place)[:-1]}
     if astray := sorted(f"{link} -> {link.readlink()}" for link in links if paths.leads_astray(link)):

@@ -65,5 +65,10 @@ class PathMap:
 LOCAL = PathMap()
 
 
+def shown(path: Path) -> str:
+    """For people. What only the container has goes by its name there."""
+    return str(path).removeprefix(str(UNMOUNTED))
+
+
 def is_unmounted(path: Path) -> bool:
     return path.is_relative_to(UNMOUNTED)

@@ -10,6 +10,7 @@ from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import CHECKLIST
 from runbook_lib.incident.record import Diagnosis, Plan, Record
 from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.mounts import shown
 from runbook_lib.report import tables
 from runbook_lib.report.words import (
     CHECKS,
@@ -62,7 +63,7 @@ class Effects(Protocol):
 def roles_in(install: Install) -> dict[str, str]:
     """What `Record.names` is to an incident."""
     names = {agent.role: agent.id for agent in install.agents}
-    return names | {agent.workspace_role: str(agent.workspace) for agent in install.agents}
+    return names | {agent.workspace_role: shown(agent.workspace) for agent in install.agents}
 
 
 def named(text: str, names: Mapping[str, str]) -> str:

@@ -13,6 +13,7 @@ from runbook_lib.incident.record import Diagnosis, SavedSnapshot
 from runbook_lib.incident.request import Request
 from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.mounts import shown
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.openclaw.snapshot_paths import rewritable_paths
 from runbook_lib.progress import progress_bar
@@ -61,7 +62,7 @@ def name_the_layer(case: Case, opening: Opening) -> None:
         version_tested=version in TESTED,
         agents=len(install.agents),
         agent_ids=tuple(agent.id for agent in install.agents),
-        workspaces=tuple(str(agent.workspace) for agent in install.agents),
+        workspaces=tuple(shown(agent.workspace) for agent in install.agents),
         gateway_running=gateway_runs(install),
         config_accepted=accepted,
         config_digest=digest,

@@ -74,9 +74,9 @@ def test_a_workspace_is_followed_to_its_own_mount_and_is_a_fault_outside_all(box
         listed = install.host.run(["ls", f"{STATE}/workspace"], install.environ, seconds=200, name="ls")
     assert "MEMORY.md" in listed.stdout
 
-    (apart / "memory/linked.md").symlink_to(STATE / "workspace/USER.md")
+    (apart / "linked.md").symlink_to(STATE / "workspace/USER.md")
     assert "linked.md" in runbook("check", env=sandbox.env, code=1).stderr
-    (apart / "memory/linked.md").unlink()
+    (apart / "linked.md").unlink()
 
     sandbox.config.write_text(sandbox.config.read_text().replace(f"{STATE}/workspace", "/home/node/notes"))
     recreate(box, {STATE: sandbox.state})
@@ -102,7 +102,7 @@ def test_a_repair_writes_the_containers_path_and_refuses_this_machines(box):
     with_stand_in(box)
     sandbox.config.write_text(sandbox.config.read_text().replace(f"{STATE}/workspace", str(workspace)))
     preview = ("run", "--preview", "--openclaw", "/stand-in/openclaw")
-    added = [line for line in runbook(*preview, env=sandbox.env, code=0).stdout.splitlines() if "+ " in line]
+    added = [line for line in runbook(*preview, env=sandbox.env, code=3).stdout.splitlines() if " + " in line]
     assert added and all(f'"{STATE}/workspace"' in line for line in added)
     ours = ("--layer", "config", "--set", f"logging.file={sandbox.state}/log")
     assert f"{STATE}/log" in runbook(*preview, *ours, env=sandbox.env, code=3).stdout
@@ -138,7 +138,8 @@ def test_after_a_kill_in_the_middle_of_a_reset_undo_waits_for_it_and_starts_the_
 
 def test_a_command_that_times_out_takes_its_one_off_container_with_it(box):
     with inside(box.sandbox), pytest.raises(RunbookError, match="did not finish"):
-        locate(os.environ).host.run(["sleep", "900"], {}, seconds=3, name="sleep")
+        install = locate(os.environ)
+        install.host.run(["sleep", "900"], install.environ, seconds=3, name="sleep")
     assert box.ask("ps", "--all", "--format", "{{.Names}}").split() == [box.name]
 
 

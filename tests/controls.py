@@ -36,3 +36,8 @@ def fill(panel, label, value):
         one for one in walk(panel) if label in (getattr(one, "description", ""), getattr(one, "placeholder", ""))
     )
     field.value = value
+
+
+def choose(panel, words):
+    [radio] = (one for one in walk(panel) if isinstance(one, widgets.RadioButtons))
+    [radio.label] = (label for label, _ in radio.options if words in label)

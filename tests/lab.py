@@ -59,6 +59,18 @@ class Lab:
         self.page.get_by_role("menuitem", name="Run", exact=True).click()
         self.page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
 
+    def set(self, path, old, new):
+        """Edit a parameter."""
+        self.open(path)
+        self.page.evaluate(
+            """([old, text]) => { for (const { sharedModel: cell } of jupyterapp.shell.currentWidget.model.cells)
+                                      if (cell.source.includes(old)) cell.source = cell.source.replace(old, text) }""",
+            [old, new],
+        )
+
+    def shows(self, words):
+        expect(self.notebook).to_contain_text(words, use_inner_text=True, timeout=PATIENCE * 1000)
+
     def button(self, name):
         return self.notebook.get_by_role("button", name=name, exact=True)
 

@@ -10,10 +10,14 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
+from runbook_lib.cli.drill import new_sandbox
+from runbook_lib.openclaw.releases import TESTED
+from runbook_lib.training import faults
 from tests.lab import jupyterlab
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs/images"
+RELEASE = TESTED[-1]
 EXAMPLES = {"verified-reset": "full_reset", "blocked-plan": "refused_targets", "narrow-repair": "emptied_note"}
 
 
@@ -32,15 +36,23 @@ def photograph_report(chromium: Path) -> None:
         page.screenshot(path=IMAGES / "postmortem.png")
 
 
-def photograph_controls(chromium: Path, scratch: Path, environ: dict[str, str]) -> None:
-    with jupyterlab(chromium, ["drill", "--lab"], environ, scratch) as lab:
-        for stage in ("01_diagnose", "02_plan", "03_backup", "04_approve"):
-            lab.run_all(f"{stage}.ipynb")
-        expect(lab.button("Approve")).to_be_enabled()
-        lab.notebook.get_by_placeholder("Your name").fill("operator")
-        lab.notebook.get_by_placeholder("Type full").fill("full")
-        controls = lab.notebook.locator(".jp-OutputArea-output", has=lab.page.get_by_placeholder("Your name"))
-        controls.screenshot(path=IMAGES / "approval.png")
+def photograph_start_page(chromium: Path) -> None:
+    """On an install whose MEMORY.md was emptied. The page writes the sandbox's home as `~`."""
+    with new_sandbox(RELEASE) as sandbox:
+        try:
+            faults.empty_note(sandbox)
+            with jupyterlab(chromium, ["lab"], sandbox.env | {"LOGNAME": "sam"}, sandbox.cwd, width=1280) as lab:
+                lab.start()
+                page = lab.notebook.locator(".runbook-live")
+                for picture, button in {"start": "Find the cause", "approval": "Approve and repair"}.items():
+                    lab.button(button).wait_for()
+                    lab.page.mouse.move(0, 0)
+                    expect(page).not_to_contain_text(str(sandbox.root), use_inner_text=True)
+                    page.screenshot(path=IMAGES / f"{picture}.png")
+                    if picture == "start":
+                        lab.button(button).click()
+        finally:
+            sandbox.remove()
 
 
 if __name__ == "__main__":
@@ -50,4 +62,4 @@ if __name__ == "__main__":
         variables = {**os.environ, "RUNBOOK_REPORTS": folder}
         make_reports(Path(folder), variables)
         photograph_report(browser)
-        photograph_controls(browser, Path(folder), variables)
+        photograph_start_page(browser)

@@ -21,7 +21,7 @@ from runbook_lib.incident.store import Store, incident_ids, now
 from runbook_lib.report import briefing
 from runbook_lib.report.briefing import Briefing, Line
 from runbook_lib.report.document import Table
-from runbook_lib.report.wording import command_for
+from runbook_lib.report.wording import command_for, must_be_typed
 from runbook_lib.report.words import standing
 from runbook_lib.text import at_most, printable
 
@@ -155,21 +155,21 @@ def print_briefing(sections: Briefing, request: Request | None = None) -> None:
 
 
 def ask_for_approval(store: Store) -> None:
-    """A repair asks yes or no. A reset has to be typed out."""
+    """A repair asks yes or no. What deletes wholesale has to be typed out."""
     record, found = store.read(), store.assess()
     action = found.evidence.action
     assert action
     sections = briefing.decision(record)
+    sections[briefing.LOST] = sections.pop(briefing.LOST)  # last, so that it is in sight of the question
     print()
     print_briefing(sections, record.request)
     print_briefing({"Why you are asked again": briefing.particulars(record, found)})
-    print(f"\nThe backup is made and checked. For the details: runbook status {store.id}")
+    print(f"\nThe backup is made and checked. Details: runbook status {store.id}")
     try:
-        if ACTIONS[action].is_reset:
-            print_briefing({"Once more, what you lose": [Line(line.text) for line in sections.get(briefing.LOST, ())]})
+        if must_be_typed(action):
             agreed = _typed_out(action)
         else:
-            agreed = input("Make this repair? [y/N] ").strip().lower() in ("y", "yes", action)
+            agreed = input("Go ahead? [y/N] ").strip().lower() in ("y", "yes", action)
     except EOFError:
         return print()
     if agreed:

@@ -1,19 +1,21 @@
 """The start page: a whole incident in one tab. It runs the stage notebooks as `runbook run` does, and adds no step."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
 from runbook_lib import notebook
+from runbook_lib.front import asides
 from runbook_lib.front.form import Form
 from runbook_lib.front.overview import Overview, survey
 from runbook_lib.gate.reasons import Option
-from runbook_lib.gate.vocabulary import STAGES, State
+from runbook_lib.gate.vocabulary import ACTIONS, STAGES, State
 from runbook_lib.incident import approval
 from runbook_lib.incident.assessment import is_unfinished
 from runbook_lib.incident.case import Case
@@ -23,15 +25,16 @@ from runbook_lib.report.briefing import Briefing, Line
 from runbook_lib.report.controls import Decision, Seen, details_html, look_at, standing_html
 from runbook_lib.report.form import AccountForm
 from runbook_lib.report.postmortem import write_postmortem
-from runbook_lib.report.review import Review
-from runbook_lib.report.widgets import LivePanel, link, row
-from runbook_lib.report.words import COLOURS, box, standing
+from runbook_lib.report.widgets import LivePanel, link, notice, row
+from runbook_lib.report.words import COLOURS, box, lower_first, standing
 from runbook_lib.runner import APPROVE, choices_needed, next_stage, run_stages
 from runbook_lib.stages import undo
 from runbook_lib.text import moment, printable
 
 _STAGES = dict(zip(STAGES, ("Diagnose", "Plan", "Back up", "Approve", "Act", "Verify", "Report"), strict=True))
-_PAGE, _REVIEW = "postmortem.html", "review.html"
+_STAGE_NAMED = re.compile(rf" \(({'|'.join(STAGES)})\)")  # this page opens no stage to go on
+_PAGE = "postmortem.html"
+_DRILL = "This is a drill, on a throwaway OpenClaw with a home folder of its own. Yours is not touched."
 _LISTED = 5
 
 
@@ -49,10 +52,24 @@ class Working(NamedTuple):
     words: str
 
 
-class Reversing(NamedTuple):
+class Question(NamedTuple):
+    """Asked before a step that has no plan to approve. It lapses when the record changes."""
+
     seen: Seen
-    direction: undo.Direction
+    words: str
+    warning: str
     preview: Briefing
+    yes: str
+    work: Callable[[], None]
+
+
+class Aside(NamedTuple):
+    """Something to read, in place of the page until the reader goes back."""
+
+    draw: Callable[[], Iterable[widgets.Widget]]
+
+
+Screen = Start | Working | Question | Aside | Seen
 
 
 class StartPage(LivePanel):
@@ -60,68 +77,94 @@ class StartPage(LivePanel):
         self._start: Start | None = None
         self._case: Case | None = None
         self._work = ""  # what is being done at the moment
-        self._reversing: Reversing | None = None
+        self._question: Question | None = None
+        self._aside: Aside | None = None
         self._asked = Request()  # an incident that has ended no longer holds its phrases
         if incident := notebook.current_incident():
             self._take_up(incident)
         super().__init__(drill=bool(os.environ.get("RUNBOOK_DRILL")))
 
-    def look(self) -> Start | Working | Reversing | Seen:
+    def look(self) -> Screen:
+        if self._aside:
+            return self._aside
         if not self._case:
-            self._start = self._start or _new_start(Request())
+            self._start = self._start or _new_start({})
             return self._start
         seen = look_at(self._case)
         if self._work:
             return Working(seen, self._work)
-        return self._reversing if self._reversing and self._reversing.seen == seen else seen
+        return self._question if self._question and self._question.seen == seen else seen
 
-    def draw(self, view: Start | Working | Reversing | Seen) -> Iterator[widgets.Widget]:
+    def draw(self, view: Screen) -> Iterator[widgets.Widget]:
+        if self.drill:
+            yield widgets.HTML(f"<small>{_DRILL}</small>")
         match view:
             case Start():
                 yield from self._draw_start(view)
             case Working(seen, words):
                 yield self._stage_row(seen)
-                patience = "This page moves on by itself. The stop button ■ above interrupts safely."
-                yield widgets.HTML(box(f'<b style="font-size:1.25em">{words}…</b><div>{patience}</div>', "wait"))
-            case Reversing():
-                yield from self._draw_reversal(view)
+                patience = "This can take a minute. The page moves on by itself, and ■ in the toolbar stops it safely."
+                yield widgets.HTML(notice(f"{words}…", patience, "wait"))
+            case Question():
+                yield widgets.HTML(notice(view.words, self.words(view.warning), "warn"))
+                yield widgets.HTML(self.briefing_html(view.preview))
+                yield row([self.button("No, leave it", self._go_back), self.button(view.yes, view.work, "danger")])
+            case Aside():
+                yield row([self.button("Back", self._go_back)])
+                yield from view.draw()
             case Seen():
                 yield self._stage_row(view)
                 yield from self._draw_incident(view)
+
+    def _go_back(self) -> None:
+        self._question = self._aside = None
+
+    def _show_history(self, typed: Mapping[str, Any]) -> None:
+        self._aside = Aside(partial(asides.history, self, asides.changes_for(typed), self._open))
+
+    def _show_review(self) -> None:
+        page = asides.review()
+        self._aside = Aside(lambda: [page])
 
     # Before an incident
 
     def _draw_start(self, start: Start) -> Iterator[widgets.Widget]:
         overview, form, request, choices = start
         if request:
-            said = self.lines_html(choices)
-            yield widgets.HTML(box(f'<b style="font-size:1.25em">There is a choice to make</b>{said}', "wait"))
+            yield widgets.HTML(notice("There is a choice to make", self.lines_html(choices), "wait"))
             yield self._choices(request, choices)
-            yield row([self.button(wording.START_AGAIN, partial(self._show_start, request))])
+            yield row([self.button(wording.START_AGAIN, partial(self._show_start, dict(request)))])
             return
         for seen in overview.unfinished[:_LISTED]:
-            yield self._unfinished(seen)
+            yield self._listed(seen, "<b>An incident is unfinished.</b> ", "bad" if seen.record.execution else "warn")
         if len(overview.unfinished) > _LISTED:
             yield widgets.HTML(f"{len(overview.unfinished) - _LISTED} older incidents are unfinished too.")
         yield widgets.HTML(overview.html(self))
         yield form.questions
         begin = self.button(wording.START, lambda: self._open(form.request()), "primary")
-        promise = widgets.HTML("Nothing is changed until you have seen a plan and approved it.")
-        yield row([begin, self.button(wording.LOOK, lambda: self._show_start(form.request())), promise])
+        form.name_the_button(begin)
+        history = self.button(wording.HISTORY, lambda: self._show_history(form.typed))
+        yield row([begin, history, self.button(wording.LOOK, lambda: self._show_start(form.typed))])
+        yield widgets.HTML("Nothing is changed until you have seen a plan and approved it.")
         yield form.more
+        if overview.finished:
+            earlier = [self._listed(seen, "", "plain") for seen in overview.finished[:_LISTED]]
+            earlier.append(row([self.button(wording.REVIEW, self._show_review)]))
+            yield widgets.Accordion([widgets.VBox(earlier)], titles=["Earlier incidents, to read or undo"])
 
-    def _unfinished(self, seen: Seen) -> widgets.Widget:
-        record, headline = seen.record, standing(*seen)
-        words = f"<b>An incident is unfinished.</b> {headline.word}. It was opened on {moment(record.opened_at)}."
-        said = widgets.HTML(box(words, "bad" if record.execution else "warn"), layout={"flex": "1 1 20em"})
+    def _listed(self, seen: Seen, lead: str, tone: str) -> widgets.Widget:
+        record, action = seen.record, ACTIONS.get(seen.found.evidence.action or "")
+        about = f"Opened on {moment(record.opened_at)}" + (f", to {lower_first(action.summary)}" if action else "")
+        said = widgets.HTML(box(f"{lead}{standing(*seen).word}. {about}.", tone), layout={"flex": "1 1 20em"})
         return row([said, self.button("Open it", partial(self._take_up, record.incident))])
 
-    def _show_start(self, given: Request) -> None:
+    def _show_start(self, given: Mapping[str, Any]) -> None:
         self._start, self._case = _new_start(given), None
 
     def _open(self, request: Request) -> None:
         if choices := choices_needed(request, os.environ):
-            self._start, self._case = _new_start(request)._replace(request=request, choices=choices), None
+            self._start, self._case = _new_start({})._replace(request=request, choices=choices), None
+            self._aside = None
             return
         self._take_up(Case.open(request).id, request)
         self._go_on()
@@ -135,7 +178,7 @@ class StartPage(LivePanel):
             if not (here := Path(incident, name)).is_symlink():
                 here.symlink_to(case.reports / name)
         notebook.make_current(incident)
-        self._case, self._asked = case, asked or case.read().request
+        self._case, self._asked, self._aside = case, asked or case.read().request, None
 
     # An incident
 
@@ -157,14 +200,16 @@ class StartPage(LivePanel):
         if goes_on and not any(reason.next for reason in found.notes):
             step = f"Press “{wording.GO_ON}”."
         else:
-            step = self.words(found.next) if unfinished or not record.plan else ""
+            step = self.words(_STAGE_NAMED.sub("", found.next)) if unfinished or not record.plan else ""
         yield widgets.HTML(standing_html(self, seen, step))
         if not record.execution:
             findings = record.diagnosis.findings if record.diagnosis else ()
             cause = [line for line in briefing.cause(record).get(briefing.WRONG, ()) if line not in why]
             yield widgets.HTML(self.briefing_html({briefing.WRONG: cause} if cause else {}))
             yield self._choices(self._asked, [*why, *briefing.lines(findings, record.names)])
-        yield row(list(self._buttons_for(seen, goes_on=goes_on)))
+        history = partial(self._show_history, dict(self._asked))
+        named = [self.button(wording.HISTORY, history)] if wording.HISTORY in step else []
+        yield row([*self._buttons_for(seen, goes_on=goes_on), *named])
         yield details_html(self, briefing.checks(record) | plan | briefing.details(record))
         if record.execution:
             yield widgets.Accordion([self._account], titles=["Add your own account to the post-mortem"])
@@ -175,8 +220,7 @@ class StartPage(LivePanel):
             yield self.button(wording.GO_ON, self._go_on, "primary")
         if Path(record.incident, _PAGE).exists():
             yield _link_button("Post-mortem", f"{record.incident}/{_PAGE}")
-            Path(_REVIEW).write_bytes(Review().write()[0].read_bytes())
-            yield _link_button("Review all incidents", _REVIEW)
+            yield self.button(wording.REVIEW, self._show_review)
         if record.execution and not record.forgotten:
             direction: undo.Direction = "redo" if record.undone and not record.interrupted else "undo"
             label = wording.REDO if direction == "redo" else wording.UNDO
@@ -187,7 +231,7 @@ class StartPage(LivePanel):
 
     def _choices(self, request: Request, said: Sequence[Line]) -> widgets.Widget:
         buttons = [
-            self.button(printable(wording.for_lab(one.label, drill=self.drill)), partial(self._choose, request, one))
+            self.button(printable(wording.on_a_button(one.label)), partial(self._choose, request, one))
             for one in briefing.options_in(said)
         ]
         return widgets.VBox(buttons, layout={"align_items": "flex-start"})
@@ -239,7 +283,7 @@ class StartPage(LivePanel):
     def _start_again(self) -> None:
         """What was asked stays in the form, unless it has been done."""
         self._leave()
-        self._show_start(Request() if self.case.read().execution else self._asked)
+        self._show_start({} if self.case.read().execution else dict(self._asked))
 
     def _leave(self) -> None:
         """One that has acted stays open, and the start page lists it."""
@@ -252,18 +296,10 @@ class StartPage(LivePanel):
 
     def _preview_reversal(self, direction: undo.Direction) -> None:
         seen = look_at(self.case)
-        self._reversing = Reversing(seen, direction, briefing.reversal(**undo.preview(self.case, direction).paths))
-
-    def _draw_reversal(self, view: Reversing) -> Iterator[widgets.Widget]:
-        question = "Go back to how it was before?" if view.direction == "undo" else "Take the undo back?"
-        warning = "Going back also brings back any fault that was mended." if view.direction == "undo" else ""
-        yield widgets.HTML(box(f'<b style="font-size:1.25em">{question}</b><div>{warning}</div>', "warn"))
-        yield widgets.HTML(self.briefing_html(view.preview))
-        confirm = self.button(f"Yes, {view.direction}", partial(self._reverse, view.direction), "danger")
-        yield row([self.button("No, leave it", self._keep), confirm])
-
-    def _keep(self) -> None:
-        self._reversing = None
+        words = "Go back to how it was before?" if direction == "undo" else "Take the undo back?"
+        warning = "Going back also brings back any fault that was mended." if direction == "undo" else ""
+        preview = briefing.reversal(**undo.preview(self.case, direction).paths)
+        self._question = Question(seen, words, warning, preview, f"Yes, {direction}", partial(self._reverse, direction))
 
     def _reverse(self, direction: undo.Direction) -> None:
         with self._working("Putting files back"):
@@ -273,9 +309,9 @@ class StartPage(LivePanel):
             self.tell("The gateway service was stopped and is not running again. Start it, or its container.")
 
 
-def _new_start(given: Request) -> Start:
+def _new_start(given: Mapping[str, Any]) -> Start:
     overview = survey()
-    return Start(overview, Form(overview.agents, dict(given)))
+    return Start(overview, Form(overview.agents, given))
 
 
 def _link_button(label: str, path: str) -> widgets.HTML:

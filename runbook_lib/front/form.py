@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 
+from runbook_lib.errors import UsageError
 from runbook_lib.gate.vocabulary import ACTIONS, SYMPTOMS
 from runbook_lib.incident.request import Request, parse_request
-from runbook_lib.report.wording import FIELDS
+from runbook_lib.report.wording import FIELDS, PLAN, START
 from runbook_lib.report.words import LAYERS, upper_first
 
 
@@ -15,6 +16,7 @@ class Complaint(NamedTuple):
     words: str
     request: Mapping[str, object]  # what choosing it asks for
     fields: tuple[str, ...]  # what else is worth asking then
+    button: str = START
 
 
 COMPLAINTS = (
@@ -24,7 +26,7 @@ COMPLAINTS = (
     Complaint(SYMPTOMS["wrong_note"].words, {"symptom": "wrong_note"}, ("fact", "wrong_fact")),
     Complaint(SYMPTOMS["drifted"].words, {"symptom": "drifted"}, ("decisions",)),
     Complaint(SYMPTOMS["wont_start"].words, {"symptom": "wont_start"}, ()),
-    Complaint("I want the notes back as they were at some time", {"rollback": True}, ("at",)),
+    Complaint("I want the notes back as they were at an earlier time", {"rollback": True}, ("at",), PLAN),
 )
 _SHORT = tuple(dict.fromkeys(name for complaint in COMPLAINTS for name in complaint.fields))
 _LOOK = {"layout": {"width": "auto", "max_width": "52em"}, "style": {"description_width": "12.5em"}}
@@ -32,7 +34,7 @@ _LOOK = {"layout": {"width": "auto", "max_width": "52em"}, "style": {"descriptio
 
 class Form:
     def __init__(self, agents: Sequence[str], given: Mapping[str, Any]) -> None:
-        """`given` fills it in, with the values of an earlier request."""
+        """`given` fills it in, with the values of an earlier request or form."""
         lists = {
             "agent": [("Any of them", ""), *((name, name) for name in agents)],
             "layer": [("Whichever the files show", ""), *((upper_first(LAYERS[one]), one.value) for one in LAYERS)],
@@ -54,9 +56,20 @@ class Form:
         self.complaint.observe(lambda _: self._ask_what_fits(), "value")
         self._ask_what_fits()
 
+    @property
+    def typed(self) -> dict[str, Any]:
+        """Unchecked, as the form stands."""
+        return {name: field.value for name, field in self.fields.items()} | dict(self.complaint.value.request)
+
     def request(self) -> Request:
-        typed = {name: field.value for name, field in self.fields.items()}
-        return parse_request(**typed, **self.complaint.value.request)
+        chosen: Complaint = self.complaint.value
+        if chosen.button == PLAN and not any(self.typed[name] for name in (*chosen.fields, "source")):
+            label = FIELDS[chosen.fields[0]].label
+            raise UsageError("bad_usage", f"“{label}” is still blank.", f"Fill it in, then press “{PLAN}” again.")
+        return parse_request(**self.typed)
+
+    def name_the_button(self, button: widgets.Button) -> None:
+        widgets.dlink((self.complaint, "value"), (button, "description"), lambda chosen: chosen.button)
 
     def _ask_what_fits(self) -> None:
         """A field that holds something stays in sight, since it counts."""
@@ -73,7 +86,8 @@ def _field(name: str, choices: Sequence[tuple[str, str]] | None, value: Any) -> 
     if isinstance(default, bool):
         return widgets.Checkbox(bool(value), description=label, **_LOOK)
     if isinstance(default, tuple):
-        return widgets.Textarea("\n".join(value or ()), description=label, placeholder=hint, **_LOOK)
+        text = value if isinstance(value, str) else "\n".join(value or ())
+        return widgets.Textarea(text, description=label, placeholder=hint, **_LOOK)
     if isinstance(value, tuple):
         value = ",".join(value) or "none"
     return widgets.Text(str(value or ""), description=label, placeholder=hint, **_LOOK)

@@ -13,8 +13,8 @@ from runbook_lib.openclaw.install import locate, require_install
 from runbook_lib.report import briefing
 from runbook_lib.report.briefing import Line
 from runbook_lib.report.controls import Seen
-from runbook_lib.report.widgets import LivePanel, fold
-from runbook_lib.report.words import Verbatim, box, count, inline
+from runbook_lib.report.widgets import LivePanel, fold, notice
+from runbook_lib.report.words import Verbatim, count
 from runbook_lib.text import moment, printable
 
 
@@ -25,22 +25,21 @@ class Overview(NamedTuple):
     faults: list[Line]
     notices: list[Line]
     unfinished: list[Seen]  # those that have acted first, then the newest
+    finished: list[Seen]  # those that have acted, newest first
     failure: RunbookError | None = None
 
     def html(self, panel: LivePanel) -> str:
         if self.failure:
             return panel.failure_html(self.failure)
         headline = "Something is wrong" if self.faults else "The files show no fault"
-        examined = inline(Verbatim(f"{self.place} ({', '.join(self.agents)}), as it was on {moment(self.at)}."))
+        examined = panel.words(Verbatim(f"Examined on {moment(self.at)}: {self.place} ({', '.join(self.agents)})"))
+        unseen = Line("They cannot show a chat that has gone off track, or an untrue note.")
         parts = [
-            f'<b style="font-size:1.25em">{headline}</b>',
-            panel.lines_html(
-                self.faults or [Line("They cannot show a chat that has gone off track, or an untrue note.")]
-            ),
+            panel.lines_html(self.faults or [unseen]),
             fold(f"{count(len(self.notices), 'thing')} worth knowing", panel.lines_html(self.notices)),
             f'<div style="opacity:0.75;font-size:0.9em">{examined}</div>',
         ]
-        return box("".join(parts), "bad" if self.faults else "good")
+        return notice(headline, "".join(parts), "bad" if self.faults else "good")
 
 
 def survey() -> Overview:
@@ -49,12 +48,14 @@ def survey() -> Overview:
     incidents = [Seen(record, assess(record, at)) for record in readable_records() if record.state_folder == place]
     unfinished = [seen for seen in reversed(incidents) if is_unfinished(*seen)]
     unfinished.sort(key=lambda seen: not seen.record.execution)
+    finished = [seen for seen in reversed(incidents) if seen.record.execution and not is_unfinished(*seen)]
     try:
         install = require_install(os.environ, profile)
         findings = diagnose(install).findings
     except RunbookError as failure:  # half a reset leaves no install, and its incident must still be found
-        return Overview(at, place, [], [], [], unfinished, failure)
+        return Overview(at, place, [], [], [], unfinished, finished, failure)
     names = briefing.roles_in(install)
     faults = briefing.lines((finding for finding in findings if finding.severity == "fault"), names)
     notices = briefing.lines((finding for finding in findings if finding.severity != "fault"), names)
-    return Overview(at, printable(place), [agent.id for agent in install.agents], faults, notices, unfinished)
+    agents = [agent.id for agent in install.agents]
+    return Overview(at, printable(place), agents, faults, notices, unfinished, finished)

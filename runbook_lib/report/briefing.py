@@ -19,6 +19,7 @@ from runbook_lib.report.words import (
     Verbatim,
     basis_of,
     count,
+    is_wish,
     lower_first,
     sentences,
     size,
@@ -28,6 +29,8 @@ from runbook_lib.text import at_most, printable
 
 DETAIL_LINES = 25
 _ROLE = re.compile(r"<[^<>]+>")
+_REMOVED = re.compile(r"^-(?!-- .*\n\+\+\+ )", re.MULTILINE)  # and not a file's heading
+_TARGETS_NAMED = 4
 _DOUBTS = {
     "suspected": "The files point to {}, but do not prove it.",
     "asserted": "The files show no fault in {}. This rests on your word alone.",
@@ -82,8 +85,17 @@ def lines(reasons: Iterable[ReasonReceipt], names: Mapping[str, str]) -> list[Li
         labels = {option.label for option in options}  # a detail lists them too
         detail = "\n".join(dict.fromkeys(reason.detail for reason in private))
         exact = [line for line in detail.splitlines() if line and line not in labels]
-        said.append(Line(named(sentences(group)[0], names), _cut(exact), options=options))
+        brief = (one.but(subject="") if _goes_without_saying(one.subject, detail, names) else one for one in group)
+        said.append(Line(named(sentences(brief)[0], names), _cut(exact), options=options))
     return said
+
+
+def _goes_without_saying(subject: str, detail: str, names: Mapping[str, str]) -> bool:
+    """A role whose real name is in the detail, or that has none to give, or of which there is only one."""
+    name = names.get(subject)
+    if not name:
+        return subject == "<install>" or bool(detail and _ROLE.fullmatch(subject))
+    return (name.startswith("/") and name in detail) or (subject == "<workspace 1>" and "<workspace 2>" not in names)
 
 
 def decision(record: Record) -> Briefing:
@@ -92,7 +104,11 @@ def decision(record: Record) -> Briefing:
     if not (diagnosis and diagnosis.action and plan):
         return cause(record)
     happens = [Line(f"{ACTIONS[diagnosis.action].summary} (`{diagnosis.action}`)."), *_targets(plan)]
-    return _filled(cause(record) | {NARROWER: _narrower(diagnosis), HAPPENS: happens} | effects(plan, record.names))
+    briefing = cause(record) | {NARROWER: _narrower(diagnosis), HAPPENS: happens}
+    if not (plan.losses or plan.blockers or plan.overreach):
+        exception = ", but for the lines marked `-`" if _REMOVED.search(plan.diff) else ""
+        briefing[LOST] = [Line(f"No loss is known{exception}.")]
+    return _filled(briefing | effects(plan, record.names))
 
 
 def effects(plan: Effects, names: Mapping[str, str]) -> Briefing:
@@ -108,7 +124,8 @@ def cause(record: Record) -> Briefing:
         return {}
     faults = [finding for finding in diagnosis.findings if finding.severity == "fault"]
     said = lines(faults, record.names)
-    if diagnosis.layer in LAYERS and (doubt := _DOUBTS.get(basis_of(diagnosis))):
+    wished = record.request.rollback or is_wish(diagnosis)
+    if diagnosis.layer in LAYERS and not wished and (doubt := _DOUBTS.get(basis_of(diagnosis))):
         said.append(Line(doubt.format(LAYERS[diagnosis.layer])))
     if not diagnosis.version_tested:
         said.append(Line(f"The runbook has not been tested with OpenClaw {diagnosis.version}."))
@@ -179,10 +196,17 @@ def _filled(briefing: Briefing) -> Briefing:
 
 
 def _targets(plan: Plan) -> list[Line]:
-    said = []
+    by_fate: dict[str, list[str]] = {}
     for target in plan.targets:
-        amount = f" ({count(target.files, 'file')}, {size(target.bytes)})" if target.files > 1 else ""
-        said.append(Line(Verbatim(f"{upper_first(tables.fate(target))}: {printable(target.path)}{amount}")))
+        if target.exists or target.effect not in ("delete", "unlink"):
+            amount = f" ({count(target.files, 'file')}, {size(target.bytes)})" if target.files > 1 else ""
+            by_fate.setdefault(upper_first(tables.fate(target)), []).append(printable(target.path) + amount)
+    said = []
+    for fate, paths in by_fate.items():
+        if len(paths) > _TARGETS_NAMED:
+            said.append(Line(f"{fate}: {len(paths):,} files and folders", _cut(paths)))
+        else:
+            said += [Line(Verbatim(f"{fate}: {path}")) for path in paths]
     return said
 
 

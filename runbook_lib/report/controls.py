@@ -16,8 +16,8 @@ from runbook_lib.report import briefing
 from runbook_lib.report.briefing import Line
 from runbook_lib.report.postmortem import write_postmortem
 from runbook_lib.report.widgets import LivePanel, fold, link, row
-from runbook_lib.report.wording import DETAILS, FRONT
-from runbook_lib.report.words import Verbatim, box, count, inline, size, standing
+from runbook_lib.report.wording import DETAILS, FRONT, must_be_typed
+from runbook_lib.report.words import Verbatim, box, inline, is_wish, standing
 from runbook_lib.text import moment
 
 _STAGE = re.compile("|".join(STAGES))
@@ -72,31 +72,33 @@ class Decision:
     ) -> widgets.Widget:
         """With `then`, an approval is acted on at once."""
         record, found = seen
-        assert record.plan and record.backup and record.backup.snapshot and found.evidence.action
-        action, digest, saved = found.evidence.action, record.plan.digest, record.backup.snapshot
+        assert found.evidence.action
+        action, digest = found.evidence.action, record.planned.digest
         if self._digest not in (None, digest):
             panel.tell("The plan has changed since it was first shown here. Read it again.")
         self._digest, self.confirm.value, self.confirm.placeholder = digest, "", f"Type {action}"
-        is_reset = ACTIONS[action].is_reset
+        by_typing = must_be_typed(action)
 
         def approve() -> None:
-            typed = self.confirm.value if is_reset else action
+            typed = self.confirm.value if by_typing else action
             approval.approve(self._store, by=self.name.value, confirm=typed, seen=digest, minutes=self._minutes)
             write_postmortem(self._store)
             if then:
                 then()
 
-        label = f"Approve and {'reset' if is_reset else 'repair'}" if then else "Approve"
-        backed_up = f"Nothing has been changed yet. A backup of {count(saved.files, 'file')} ({size(saved.bytes)})"
+        verb = "reset" if ACTIONS[action].is_reset else "go ahead" if is_wish(record.diagnosis) else "repair"
+        label = f"Approve and {verb}" if then else "Approve"
+        backed_up = "Nothing has been changed yet. The backup is made and checked, so this can be undone."
         side = [
-            widgets.HTML(f'<b style="font-size:1.25em">Your decision</b><div>{backed_up} is made and checked.</div>'),
+            widgets.HTML(f'<b style="font-size:1.25em">Your decision</b><div>{backed_up}</div>'),
             widgets.HTML("".join(box(panel.lines_html([line]), "warn") for line in briefing.particulars(*seen))),
             widgets.HTML("Your name, for the report"),
             self.name,
         ]
-        if is_reset:
-            side += [widgets.HTML(inline(f"This is a reset. To approve it, type `{action}`")), self.confirm]
-        side += [panel.button(label, approve, "danger" if is_reset else "primary"), panel.button("Reject", self.reject)]
+        if by_typing:
+            side += [widgets.HTML(inline(f"This is no small step. To approve it, type `{action}`")), self.confirm]
+        side.append(panel.button(label, approve, "danger" if by_typing else "primary"))
+        side.append(panel.button("Reject", self.reject))
         plan = widgets.HTML(panel.briefing_html(briefing.decision(record)), layout={"flex": "4 1 24em"})
         return row([plan, widgets.VBox([*side, *alternatives], layout={"flex": "1 1 15em"})])
 

@@ -4,7 +4,7 @@ import html
 from collections.abc import Sequence
 
 from runbook_lib.incident.history import Change
-from runbook_lib.report.words import COLOURS, View, paragraph
+from runbook_lib.report.words import COLOURS
 from runbook_lib.text import at_most, printable
 
 _DIFF_LINES = 200
@@ -13,13 +13,10 @@ _ENTRY = f"border-left:3px solid rgba({COLOURS['plain']},0.5);padding:3px 0 3px 
 _DIFF = "white-space:pre-wrap;overflow-wrap:anywhere;margin:4px 0;line-height:1.35"
 
 
-def timeline(changes: Sequence[Change]) -> View:
-    """Newest first, with the newest diff unfolded. Its text form names no note and quotes no line."""
-    if not changes:
-        return paragraph("No change to the notes is known.")
+def timeline(changes: Sequence[Change]) -> list[str]:
+    """The markup of each, with the first diff unfolded."""
     name_agent = len({change.note.agent.id for change in changes}) > 1
-    entries = (_entry(change, name_agent, unfolded=change is changes[0]) for change in changes)
-    return View("".join(entries), "\n".join(f"{change.version.when}  {change.summary}" for change in changes))
+    return [_entry(change, name_agent, unfolded=change is changes[0]) for change in changes]
 
 
 def _entry(change: Change, name_agent: bool, *, unfolded: bool) -> str:

@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
@@ -35,7 +36,7 @@ _STYLE = f"""<style>
 .runbook-link {{ display: inline-block; padding: 6px 10px; color: var(--jp-ui-font-color1);
     background: var(--jp-layout-color2) }}
 .runbook-section {{ display: flex; flex-wrap: wrap; padding: 4px 0; border-top: 1px solid rgba(128, 128, 128, 0.3) }}
-.runbook-section > b {{ flex: 0 0 8.5em }}
+.runbook-section > b {{ flex: 0 0 9.2em }}
 .runbook-section > div {{ flex: 1 1 20em; min-width: 0; overflow-wrap: anywhere }}
 .runbook-cover {{ position: absolute; inset: 0; z-index: 5; visibility: hidden;
     background: color-mix(in srgb, var(--jp-layout-color0) 85%, transparent);
@@ -111,7 +112,9 @@ class LivePanel(Panel):
         self._message.value = box(self.words(text), "wait")
 
     def words(self, text: str) -> str:
-        return inline(text if isinstance(text, Verbatim) else for_lab(text, drill=self.drill))
+        if isinstance(text, Verbatim):
+            return inline(Verbatim(_from_home(text, after="^|: ")))
+        return inline(_from_home(for_lab(text, drill=self.drill), after="`"))
 
     def failure_html(self, failure: BaseException) -> str:
         error = explain(failure)
@@ -128,7 +131,7 @@ class LivePanel(Panel):
     def _detail_html(self, line: Line) -> str:
         if line.is_diff:
             return f"<pre>{_DIFF_PART.sub(_tinted, html.escape(printable(line.detail)))}</pre>"
-        exact = html.escape(printable(disarmed(line.detail) if self.drill else line.detail))
+        exact = html.escape(printable(_from_home(disarmed(line.detail) if self.drill else line.detail, after="^")))
         if (length := len(exact.splitlines())) > _UNFOLDED_LINES:
             return fold(f"Show {length} lines", f"<pre>{exact}</pre>")
         return f"<pre>{exact}</pre>" if exact else ""
@@ -158,21 +161,31 @@ def row(children: Sequence[widgets.Widget]) -> widgets.Box:
     return widgets.HBox(children, layout={"flex_flow": "row wrap", "align_items": "flex-start", "grid_gap": "2px 8px"})
 
 
+def notice(headline: str, markup: str, tone: str) -> str:
+    return box(f'<b style="font-size:1.25em">{headline}</b><div>{markup}</div>', tone)
+
+
 def fold(title: str, markup: str) -> str:
     return f"<details><summary>{title}</summary>{markup}</details>" if markup else ""
 
 
 def link(markup: str, path: str, *, run: bool = False) -> str:
-    """Opens a file in a tab of this JupyterLab. A notebook gets a kernel only if it is there to be `run`."""
-    arguments = {"path": path} if run else {"path": path, "kernelPreference": {"shouldStart": False, "canStart": False}}
-    command = (
-        f'data-commandlinker-command="docmanager:open" data-commandlinker-args="{html.escape(json.dumps(arguments))}"'
-    )
-    return f'<a href="#" {command}>{markup}</a>'
+    """Opens a file in a tab of this JupyterLab. Unless it is there to be `run`, it gets no kernel and is read anew."""
+    arguments: dict[str, object] = {"path": path}
+    if not run:
+        opening = {"path": path, "kernelPreference": {"shouldStart": False, "canStart": False}}
+        arguments = {"commands": ["docmanager:open", "docmanager:reload"], "args": opening}
+    command, given = "docmanager:open" if run else "apputils:run-all-enabled", html.escape(json.dumps(arguments))
+    return f'<a href="#" data-commandlinker-command="{command}" data-commandlinker-args="{given}">{markup}</a>'
 
 
 def _tinted(part: re.Match[str]) -> str:
     """Notes are mostly lists, whose own `-` hides the one that marks a removed line."""
-    weight = "bold" if part["plain"] else "normal"
+    weight, text = ("bold", _from_home(part[0], after="^--- ")) if part["plain"] else ("normal", part[0])
     colour = COLOURS[part.lastgroup or "plain"]
-    return f'<div style="background:rgba({colour},0.22);font-weight:{weight}">{part[0]}</div>'
+    return f'<div style="background:rgba({colour},0.22);font-weight:{weight}">{text}</div>'
+
+
+def _from_home(text: str, *, after: str) -> str:
+    """Paths get short enough to read. Only where a path is known to begin, since a quoted line must stay exact."""
+    return re.sub(f"({after}){re.escape(str(Path.home()))}/", r"\1~/", text, flags=re.MULTILINE)

@@ -8,7 +8,9 @@ import shlex
 import shutil
 from typing import NamedTuple
 
+from runbook_lib.gate.vocabulary import ACTIONS, SYMPTOMS
 from runbook_lib.incident.request import Request
+from runbook_lib.report.words import LAYERS
 
 
 class Field(NamedTuple):
@@ -46,26 +48,51 @@ FIELDS = {
 
 FRONT = "00_start.ipynb"  # the notebook that holds these controls
 GO_ON, START, UNDO, REDO, LOOK, CLOSE = "Go on", "Find the cause", "Undo", "Redo", "Look again", "Close incident"
-START_AGAIN, DETAILS = "Start again", "Details"
+START_AGAIN, DETAILS, PLAN, HISTORY = "Start again", "Details", "Show the plan", "History of the notes"
+REVIEW = "Review all incidents"
 _CONTROLS = {
     "resume": GO_ON,
     "run": START,
     "undo": UNDO,
-    "check": LOOK,
+    "check": START_AGAIN,  # which examines the install anew
     "reject": CLOSE,
     "status": DETAILS,
     "approve": "Approve",
     "report": "Post-mortem",
+    "history": HISTORY,
+    "review": REVIEW,
 }
 _LABELS = {field.flag: field.label for field in FIELDS.values()}
-_FLAG = re.compile(rf"(?<![\w-])(?P<flag>{'|'.join(_LABELS)})(?![\w-])(?: [A-Z=]{{2,}}\b)?")
+# The values that the form offers in other words.
+_VALUES = {f"--symptom {name}": f"“{symptom.words}”" for name, symptom in SYMPTOMS.items()} | {
+    f"--layer {layer}": f"“{_LABELS['--layer']}” set to {words}" for layer, words in LAYERS.items()
+}
+_FLAG = re.compile(rf"(?<![\w-])(?P<flag>{'|'.join((*_VALUES, *_LABELS))})(?![\w-])(?: [A-Z=]{{2,}}\b(?!\.\w))?")
 # Code stands between backticks in text, and between tags in HTML.
-_CODE = r"(?P<lead>[Rr]un |then |a new )?(?P<open>`|<code>)(?P<code>.*?)(?P<close>`|</code>)"
+_CODE = r"(?P<lead>[Rr]un |[Uu]se |then |with |a new |: )?(?P<open>`|<code>)(?P<code>.*?)(?P<close>`|</code>)"
 _CODE_OR_FLAG = re.compile(f"{_CODE}|{_FLAG.pattern}")
 _SAME_BY_COMMAND = re.compile(r" At a terminal: (`|<code>).*?(`|</code>)")
-_LEADS = {"Run ": "Press ", "run ": "press ", "then ": "then press ", "a new ": "a new start of "}
+_LEADS = {
+    **dict.fromkeys(("Run ", "Use "), "Press "),
+    **dict.fromkeys(("run ", "use "), "press "),
+    "then ": "then press ",
+    "with ": "by pressing ",
+    ": ": ": press ",
+}
+_RUN_AGAIN = re.compile(r"\b([Rr]un )(?:again|the same command)(?= with)")
 _OWNERS = {"runbook": "the runbook's", "openclaw": "OpenClaw's"}
 _COMMAND_LINE = re.compile(r"^(?=\s*(runbook|openclaw) )", re.MULTILINE)
+
+
+def must_be_typed(action: str) -> bool:
+    """Whether an approval takes more than a click or a `y`."""
+    return ACTIONS[action].is_reset or action in ("wipe", "restore")
+
+
+def on_a_button(label: str) -> str:
+    """An option's label. Only a flag at its start is reworded, since the rest may quote a note."""
+    flag, _, rest = label.partition(" ")
+    return f"{_LABELS[flag].removesuffix('?')}: {rest}" if flag in _LABELS else label
 
 
 def command_for(request: Request) -> str:
@@ -99,13 +126,15 @@ def for_lab(text: str, *, drill: bool) -> str:
             return _label(found)
         program, _, arguments = found["code"].partition(" ")
         if program == "runbook" and (control := _control(arguments)):
+            if found["lead"] == "a new ":
+                return f"a new start{control.partition('”')[2]}"
             return _LEADS.get(found["lead"], "") + control
         if drill and arguments and program in _OWNERS:
             return f"{found['lead'] or ''}{_OWNERS[program]} {found['open']}{arguments}{found['close']}"
         return found[0]
 
     text = _CODE_OR_FLAG.sub(reword, _SAME_BY_COMMAND.sub("", text))
-    return re.sub(r"\b[Rr]un again with", f"“{START_AGAIN}” with", text)
+    return _RUN_AGAIN.sub(lambda found: f"{_LEADS[found[1]]}“{START_AGAIN}”", text)
 
 
 def disarmed(detail: str) -> str:
@@ -114,7 +143,7 @@ def disarmed(detail: str) -> str:
 
 
 def _label(flag: re.Match[str]) -> str:
-    return f"“{_LABELS[flag['flag']]}”"
+    return _VALUES.get(flag["flag"]) or f"“{_LABELS[flag['flag']]}”"
 
 
 def _control(arguments: str) -> str | None:
@@ -122,5 +151,6 @@ def _control(arguments: str) -> str | None:
     if verb not in _CONTROLS:
         return None
     if first := _FLAG.search(arguments):
-        return f"“{START_AGAIN}” with {_FLAG.sub(_label, arguments[first.start() :])}"
+        options = arguments[first.start() :].replace(" --", " and --")
+        return f"“{START_AGAIN}” with {_FLAG.sub(_label, options)}"
     return f"“{REDO if '--redo' in arguments else _CONTROLS[verb]}”"

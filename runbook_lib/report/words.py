@@ -71,6 +71,7 @@ STATES = {
 }
 # One state can stand for both a failure and a step that is merely still to come. The first reason tells them apart.
 _BY_REASON = {
+    **dict.fromkeys(("fact_near_match", "wrong_fact_near_match"), Mark("Not found as it was typed", "warn")),
     assessment.NOT_DIAGNOSED.code: Mark("Not diagnosed yet", "wait"),
     assessment.BACKUP_OUTDATED.code: Mark("The new plan needs a new backup", "wait"),
     assessment.CLOSED.code: Mark("Closed, with no proven recovery", "plain"),

@@ -19,7 +19,11 @@ from runbook_lib.places import notebook_folder, private_folder, socket_folder
 from runbook_lib.report.wording import FRONT
 from runbook_lib.waiting import on_signal
 
-_QUIET = {"@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False}}
+_SETTINGS = {
+    "@jupyterlab/apputils-extension:notification": {"fetchNews": "false", "checkForUpdates": False},
+    # Some releases run a button's work on another thread, which the stop button cannot interrupt.
+    "@jupyterlab/apputils-extension:kernels-settings": {"commsOverSubshells": "disabled"},
+}
 _OPTIONS = (
     "--ServerApp.ip=127.0.0.1",
     "--ServerApp.log_level=ERROR",
@@ -42,7 +46,7 @@ def open_lab(
     """
     settings = folder / ".jupyter"
     (kernel := settings / "kernels/python3").mkdir(parents=True, exist_ok=True)
-    (settings / "overrides.json").write_text(json.dumps(_QUIET))
+    (settings / "overrides.json").write_text(json.dumps(_SETTINGS))
     variables = {**(kernel_env or {}), LAB_FOLDER_VARIABLE: str(folder)}
     launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--HistoryManager.enabled=False"]
     # A kernel watches JPY_PARENT_PID, so that it ends with Lab.

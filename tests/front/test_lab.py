@@ -1,120 +1,202 @@
-"""The stages and the approval controls, in real JupyterLab in real Chromium, on a real OpenClaw."""
+"""Whole stories in real JupyterLab in real Chromium."""
 
-import json
-import time
+import os
+from datetime import timedelta
 
+import psutil
 from playwright.sync_api import expect
 
+from runbook_lib.incident.store import Store, incident_ids, now
 from runbook_lib.openclaw.releases import TESTED
-from tests.command import ask, contents
-from tests.lab import jupyterlab, wait_until
+from runbook_lib.places import runbook_home
+from runbook_lib.report.wording import FRONT
+from runbook_lib.training import faults
+from tests.command import ask, assert_shares_nothing, contents
+from tests.lab import jupyterlab
+from tests.repositories import commit
+
+LAPTOP = {"width": 1280, "height": 800}
+COUNT_CLICKS = "() => { window.clicks = 0; addEventListener('pointerdown', () => clicks++, true) }"
+ERROR = '[data-mime-type="application/vnd.jupyter.stderr"]'
 
 
-def record_of(sandbox):
-    [path] = (sandbox.root / "runbook/incidents").glob("*/record.json")
-    return json.loads(path.read_bytes())
+def in_sight(lab, *words):
+    for one in words:
+        expect(lab.notebook.get_by_text(one).first).to_be_in_viewport(ratio=0.99)
 
 
-def set_in_lab(lab, path, old, new):
-    lab.open(path)
-    lab.page.evaluate(
-        """([old, text]) => { for (const { sharedModel: cell } of jupyterapp.shell.currentWidget.model.cells)
-                                  if (cell.source.includes(old)) cell.source = cell.source.replace(old, text) }""",
-        [old, new],
-    )
+def read_the_postmortem(lab, words):
+    lab.notebook.get_by_role("link", name="Post-mortem").click()
+    expect(lab.page.frame_locator(".jp-HTMLViewer iframe").locator("body")).to_contain_text(words)
+    lab.page.get_by_role("tab", name=FRONT).click()
 
 
-def decide(lab, button, *, confirm=""):
-    lab.notebook.get_by_placeholder("Your name").fill("operator")
-    lab.notebook.get_by_placeholder("Type full").fill(confirm)
-    lab.button(button).click()
-
-
-def test_only_a_current_approval_of_the_plan_on_screen_lets_a_reset_happen(make_sandbox, chromium):
-    sandbox = make_sandbox(TESTED[-1])
-    workspace = sandbox.workspaces["main"]
-    sandbox.agent_database("main").write_bytes(b"\xa5" * 8192)
+def test_a_repair_and_its_undo_take_six_clicks_and_a_reset_has_to_be_typed(make_sandbox, chromium):
+    sandbox = make_sandbox(TESTED[0])
+    note = sandbox.workspaces["main"] / "MEMORY.md"
+    text = note.read_text()
+    faults.empty_note(sandbox)
     (bystander := sandbox.state / "only-a-reset-removes-this").write_text("x")
-    memory = {path: digest for path, digest in contents(workspace).items() if path.endswith(".md")}
 
-    with jupyterlab(chromium, ["lab"], sandbox.env, sandbox.cwd) as lab:
-        [copies] = (sandbox.root / "runbook/lab").iterdir()
+    with jupyterlab(chromium, ["lab"], sandbox.env, sandbox.cwd, **LAPTOP) as lab:
+        lab.start()
+        lab.shows("Something is wrong")
+        in_sight(lab, "MEMORY.md", "What did you notice?", "Find the cause")
+        lab.notebook.get_by_label("What should it know?").fill(faults.MEMORY_FACT)
+        lab.page.evaluate(COUNT_CLICKS)
+        lab.button("Find the cause").click()
+        lab.shows("Your decision")
+        in_sight(lab, "What you lose", f"+- The {faults.MEMORY_FACT}", "Approve and repair", "Reject")
+        lab.look("approval")
+        lab.command("docmanager:save")
+        assert note.read_text() == ""
+        lab.button("Approve and repair").click()
+        lab.shows("Repaired and verified")
+        lab.look("verified")
+        assert note.read_text() == text
+        read_the_postmortem(lab, "came back, from the search index")
+        lab.button("Undo").click()
+        lab.shows("Yes, undo")
+        lab.look("undo")
+        lab.button("Yes, undo").click()
+        lab.shows("The action was undone")
+        assert note.read_text() == "" and lab.page.evaluate("clicks") <= 6
 
-        def execute_stops_with(words):
-            lab.run_all("05_execute.ipynb")
-            expect(lab.notebook.locator('[data-mime-type="application/vnd.jupyter.stderr"]')).to_contain_text(words)
-            expect(lab.notebook).not_to_contain_text("Traceback")
-            assert bystander.exists() and not record_of(sandbox)["execution"]
+        read_the_postmortem(lab, "The action was undone")  # in the tab that is open already
+        lab.notebook.get_by_role("link", name="Verify").click()
+        expect(lab.page.get_by_role("tab", name="06_verify.ipynb")).to_be_visible()
+        lab.shows("Verify: is the complaint gone?")
+        lab.page.get_by_role("tab", name=FRONT).click()
+        lab.button("Review all incidents").click()
+        expect(lab.notebook.frame_locator("iframe").locator("body")).to_contain_text("repair_memory")
+        lab.look("review")
+        lab.button("Back").click()
 
-        set_in_lab(lab, "01_diagnose.ipynb", 'action = ""', 'action = "full"')
-        lab.run_all()
-        expect(lab.notebook).to_contain_text("agent_database_damaged")
-        expect(lab.notebook.get_by_text("One chat has gone off track")).to_be_visible()
-
-        set_in_lab(lab, "04_approve.ipynb", 'minutes = "60"', 'minutes = "0.1"')
-        lab.run_all()
-        expect(lab.button("Approve")).to_be_disabled()
-        expect(lab.notebook).to_contain_text("Approve is disabled. The gate stands at dry_run_required")
-
-        for stage in ("02_plan", "03_backup", "04_approve"):
-            lab.run_all(f"{stage}.ipynb")
-        expect(lab.button("Approve")).to_be_enabled()
-        expect(lab.notebook).not_to_contain_text(str(workspace))
-        lab.notebook.get_by_role("button", name="Show real paths").click()
-        expect(lab.notebook).to_contain_text(str(workspace))
-
-        decide(lab, "Approve", confirm="ful")
-        expect(lab.notebook).to_contain_text("That is not this plan's action")
-        assert record_of(sandbox)["approval"] is None
-        decide(lab, "Reject")
-        expect(lab.notebook).to_contain_text("The plan was rejected")
-
-        decide(lab, "Approve", confirm="full")
-        wait_until(lambda: record_of(sandbox)["approval"]["decision"] == "approved", "the approval")
-        time.sleep(6)
-        execute_stops_with("The approval has expired")
-
-        set_in_lab(lab, "04_approve.ipynb", 'minutes = "0.1"', 'minutes = "60"')
-        lab.run_all()
-        decide(lab, "Approve", confirm="full")
-        decide(lab, "Revoke")
-        expect(lab.notebook).to_contain_text("The approval was revoked")
-        execute_stops_with("The approval was revoked")
-
-        lab.open("04_approve.ipynb")
-        decide(lab, "Approve", confirm="full")
-        expect(lab.button("Revoke")).to_be_enabled()
-        sandbox.config.write_text(sandbox.config.read_text() + "\n// edited\n")
-        execute_stops_with("changed after the approval")
-
-        lab.run_all("04_approve.ipynb")
-        lab.notebook.get_by_role("button", name="Show real paths").click()
-        lab.notebook.get_by_placeholder("Your name").fill("operator")
-        lab.notebook.get_by_placeholder("Type full").fill("full")
-        lab.button("Approve").dblclick()
-        expect(lab.notebook).to_contain_text("Approved by operator")
-        approval = record_of(sandbox)["approval"]
+        note.write_text(text)
+        sandbox.agent_database("main").write_bytes(b"\xa5" * 8192)
+        memory = {path: digest for path, digest in contents(note.parent).items() if path.endswith(".md")}
+        lab.button("Start again").click()
+        lab.notebook.get_by_text("More options").click()
+        lab.notebook.get_by_label("Action").select_option("Delete the state folder and every workspace (full)")
+        lab.button("Find the cause").click()
+        lab.shows("Your decision")
+        lab.look("reset")
+        in_sight(lab, "Instead, replace a damaged database", "scheduled jobs", "Approve and reset")
+        lab.notebook.get_by_placeholder("Type full").fill("ful")
+        lab.button("Approve and reset").click()
+        lab.shows("That is not this plan's action")
         assert bystander.exists()
+        lab.notebook.get_by_placeholder("Type full").fill("full")
+        lab.button("Approve and reset").dblclick()
+        lab.shows("Reset and verified")
         lab.command("docmanager:save")
 
-        for _ in range(2):
-            lab.run_all("05_execute.ipynb")
-        lab.open("06_verify.ipynb")
-        lab.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
-        expect(lab.notebook.locator(".widget-hprogress", has_text="Bounded task")).to_be_visible()
-        expect(lab.notebook).to_contain_text("The action ran, and the memory and the outcome were checked")
-        record = record_of(sandbox)
+        for stage in ("05_execute", "06_verify"):  # what is done is not done again, and is no error
+            lab.run_all(f"{stage}.ipynb")
+            lab.notebook.locator(".jp-WindowedPanel-outer").evaluate("one => one.scrollTo(0, one.scrollHeight)")
+            lab.shows("Reset and verified")
+            expect(lab.notebook.locator(ERROR)).to_have_count(0)
 
-        set_in_lab(lab, "01_diagnose.ipynb", 'action = "full"', 'action = ""')
-        lab.notebook.get_by_text("One chat has gone off track").click()
-        wait_until((copies / ".symptom").exists, "the pick")
+    assert [one["state"] for one in ask(sandbox, "status", code=0)] == ["memory_unverified", "verified_reset"]
+    assert not bystander.exists() and memory.items() <= contents(note.parent).items()
+    [copies] = (sandbox.root / "runbook/lab").iterdir()
+    assert "StartPage" in (copies / FRONT).read_text()
+    assert_shares_nothing(copies / ".ipynb_checkpoints", faults.MEMORY_FACT, str(sandbox.root))
+    assert faults.MEMORY_FACT not in (copies / FRONT).read_text()
+
+
+def test_choices_are_controls_and_a_page_without_its_kernel_says_so(state, chromium, tmp_path):
+    note = state / "workspace/MEMORY.md"
+    commit(note.parent, when=now().timestamp() - 86_400)
+    note.write_text("- The shed is locked at dusk.\n- The <b>gate</b> costs $5, the lock $9.\n")
+
+    with jupyterlab(chromium, ["lab"], dict(os.environ), tmp_path, **LAPTOP) as lab:
+        lab.start()
+        lab.shows("The files show no fault")
+        lab.look("start")
+        lab.notebook.get_by_label("What should it know?").fill("shed is lokced at dusk")
+        lab.button("Find the cause").click()
+        lab.shows("Not found as it was typed")
+        lab.look("typo")
+        lab.button("I mean: The shed is locked at dusk.").click()
+        lab.shows("No fault found")
+        lab.look("no-fault")
+
+        lab.button("Start again").click()
+        lab.button("History of the notes").click()
+        lab.shows("+- The <b>gate</b> costs $5, the lock $9.")
+        lab.look("history")
+        lab.button("Go back to before this").click()
+        lab.shows("Your decision")
+        lab.shows("-- The <b>gate</b> costs $5, the lock $9.")
+        lab.look("rollback")
+
+        # Stopped, the kernel can say nothing, and JupyterLab does not notice.
+        [kernel] = (one for one in psutil.Process().children(recursive=True) if "ipykernel_launcher" in one.cmdline())
+        cover = lab.notebook.locator(".runbook-cover")
+        kernel.suspend()
+        try:
+            expect(cover).to_be_visible()
+            lab.look("dead")
+        finally:
+            kernel.kill()
+        lab.page.get_by_role("dialog").get_by_role("button").click()  # JupyterLab starts another
+        expect(cover).to_be_visible()
+        lab.run_all(FRONT)
+        lab.button("Reject").click()
+        lab.shows("The plan was rejected")
+    assert "$9" in note.read_text()
+
+
+def test_the_stages_by_themselves_never_show_or_act_on_what_is_past(state, chromium, tmp_path):
+    before = contents(state)
+
+    with jupyterlab(chromium, ["lab"], dict(os.environ), tmp_path) as lab:
+
+        def stops_with(stage, words):
+            lab.run_all(f"{stage}.ipynb")
+            expect(lab.notebook.locator(ERROR).first).to_contain_text(words)
+            expect(lab.notebook).not_to_contain_text("Traceback")
+
+        def approve():
+            lab.notebook.get_by_placeholder("Type full").fill("full")
+            lab.button("Approve").click()
+            lab.shows("Approved by")
+
+        lab.run_all("01_diagnose.ipynb")
+        lab.shows("No fault found")
+        lab.set("01_diagnose.ipynb", 'agent = ""', 'agent = "mian"')
+        stops_with("01_diagnose", "agent")
+        expect(lab.notebook).not_to_contain_text("No fault found")
+
+        lab.set("01_diagnose.ipynb", 'agent = "mian"', 'agent = ""')
+        lab.set("01_diagnose.ipynb", 'layer = ""\naction = ""', 'layer = "state"\naction = "full"')
         lab.run_all()
-        expect(lab.notebook).to_contain_text("layer session · action new_session")
+        lab.shows("This is a new incident")
+        for stage in ("02_plan", "03_backup", "04_approve"):
+            lab.notebook.locator(".runbook-live").get_by_role("link", name=stage).click()
+            expect(lab.page.get_by_role("tab", name=f"{stage}.ipynb")).to_be_visible()
+            lab.run_all(f"{stage}.ipynb")
+        approve()
+        [store] = (one for one in map(Store, incident_ids()) if one.read().approval)
+        stops_with("01_diagnose", f"working on incident {store.id}")
 
-    assert ask(sandbox, "status", record["incident"], code=0)["state"] == "verified_reset"
-    assert record["approval"]["nonce"] == approval["nonce"]
-    assert [step["name"] for step in record["execution"]["journal"]].count("reset") == 1
-    assert not bystander.exists()
-    assert memory.items() <= contents(workspace).items()
-    saved = (copies / "04_approve.ipynb").read_text()
-    assert "approval_required" in saved and str(sandbox.root) not in saved
+        lab.open("04_approve.ipynb")
+        store.write(approval=store.read().approval.but(expires_at=now() - timedelta(seconds=1)))
+        lab.shows("The approval has expired")
+        expect(lab.notebook).not_to_contain_text("Approved by")
+        stops_with("05_execute", "The approval has expired")
+
+        lab.open("04_approve.ipynb")
+        approve()
+        lab.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        expect(lab.notebook.locator(".runbook-cover")).to_be_visible()
+        lab.run_all("04_approve.ipynb")
+        lab.button("Revoke").click()
+        lab.shows("The approval was revoked")
+        lab.command("docmanager:save")
+        stops_with("05_execute", "The approval was revoked")
+
+    assert contents(state) == before and len(incident_ids()) == 2
+    [saved] = runbook_home().glob("lab/*/04_approve.ipynb")
+    assert "no longer live" in saved.read_text() and str(state) not in saved.read_text()

@@ -12,7 +12,7 @@ from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import Store, incident_ids
 from runbook_lib.report.wording import FIELDS
 from runbook_lib.stages import backup, diagnose, plan
-from tests.controls import buttons, fill, press, text
+from tests.controls import buttons, choose, fill, press, text
 from tests.incidents import at_approval
 
 
@@ -98,3 +98,13 @@ def test_a_record_that_cannot_be_read_leaves_no_earlier_picture(state):
     press(page, "Open it")
     (case.folder / "record.json").write_text("{")
     assert "record is damaged" in text(page) and not buttons(page)
+
+
+def test_a_wish_names_its_button_and_the_field_that_it_lacks(state):
+    page = StartPage()
+    choose(page, "I want the notes back")
+    press(page, "Show the plan")
+    assert "“As they were when?” is still blank" in text(page) and not incident_ids()
+    fill(page, "As they were when?", "03/04/2026")
+    press(page, "Show the plan")
+    assert "03/04/2026" in text(page) and not incident_ids()

@@ -50,7 +50,11 @@ def test_no_sentence_offers_a_command_in_a_drill_or_an_option_of_the_form_as_a_f
         ("Run `runbook undo inc-1 --redo --yes` again.", "Press “Redo” again."),
         (
             "Mend that first: `runbook run --layer config`.",
-            "Mend that first: “Start again” with “Failing part” config.",
+            "Mend that first: press “Start again” with “Failing part” set to the config.",
+        ),
+        (
+            "Give it in a new `runbook run --file MEMORY.md --from FILE`.",
+            "Give it in a new start with “Notes to repair” MEMORY.md and “Take it from”.",
         ),
         ("See what `openclaw memory index --agent a` says.", "See what `openclaw memory index --agent a` says."),
     ],

@@ -14,7 +14,8 @@ def walk(widget):
 
 def markup(panel):
     panel.refresh()
-    return "\n".join(one.value for one in walk(panel) if isinstance(one, widgets.HTML))
+    shown = (one for one in walk(panel) if isinstance(one, widgets.HTML | widgets.Output))
+    return "\n".join(one.outputs[0]["data"]["text/html"] if hasattr(one, "outputs") else one.value for one in shown)
 
 
 def text(panel):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -25,7 +26,7 @@ from runbook_lib.report.briefing import Briefing, Line
 from runbook_lib.report.controls import Decision, Seen, details_html, look_at, standing_html
 from runbook_lib.report.form import AccountForm
 from runbook_lib.report.postmortem import write_postmortem
-from runbook_lib.report.widgets import LivePanel, link, notice, row
+from runbook_lib.report.widgets import LivePanel, notice, row, with_links
 from runbook_lib.report.words import COLOURS, box, lower_first, standing
 from runbook_lib.runner import APPROVE, choices_needed, next_stage, run_stages
 from runbook_lib.stages import undo
@@ -33,7 +34,6 @@ from runbook_lib.text import moment, printable
 
 _STAGES = dict(zip(STAGES, ("Diagnose", "Plan", "Back up", "Approve", "Act", "Verify", "Report"), strict=True))
 _STAGE_NAMED = re.compile(rf" \(({'|'.join(STAGES)})\)")  # this page opens no stage to go on
-_PAGE = "postmortem.html"
 _DRILL = "This is a drill, on a throwaway OpenClaw with a home folder of its own. Yours is not touched."
 _LISTED = 5
 
@@ -123,7 +123,12 @@ class StartPage(LivePanel):
         self._aside = Aside(partial(asides.history, self, asides.changes_for(typed), self._open))
 
     def _show_review(self) -> None:
-        page = asides.review()
+        page = asides.framed(asides.review())
+        self._aside = Aside(lambda: [page])
+
+    def _show_postmortem(self) -> None:
+        write_postmortem(self.case)
+        page = asides.framed(self.case.reports / "postmortem.html")
         self._aside = Aside(lambda: [page])
 
     # Before an incident
@@ -172,11 +177,6 @@ class StartPage(LivePanel):
     def _take_up(self, incident: str, asked: Request | None = None) -> None:
         case = Case(incident)
         self._decision, self._account = Decision(case), AccountForm(case)
-        # JupyterLab serves only its own folder. Each file is linked singly, so that its checkpoints stay here.
-        Path(incident).mkdir(exist_ok=True)
-        for name in (_PAGE, *(f"{stage}.ipynb" for stage in STAGES)):
-            if not (here := Path(incident, name)).is_symlink():
-                here.symlink_to(case.reports / name)
         notebook.make_current(incident)
         self._case, self._asked, self._aside = case, asked or case.read().request, None
 
@@ -207,10 +207,12 @@ class StartPage(LivePanel):
             cause = [line for line in briefing.cause(record).get(briefing.WRONG, ()) if line not in why]
             yield widgets.HTML(self.briefing_html({briefing.WRONG: cause} if cause else {}))
             yield self._choices(self._asked, [*why, *briefing.lines(findings, record.names)])
+        elif not record.undone:
+            yield widgets.HTML(self.briefing_html(briefing.checks(record)))
         history = partial(self._show_history, dict(self._asked))
         named = [self.button(wording.HISTORY, history)] if wording.HISTORY in step else []
         yield row([*self._buttons_for(seen, goes_on=goes_on), *named])
-        yield details_html(self, briefing.checks(record) | plan | briefing.details(record))
+        yield details_html(self, plan | briefing.details(record))
         if record.execution:
             yield widgets.Accordion([self._account], titles=["Add your own account to the post-mortem"])
 
@@ -218,9 +220,8 @@ class StartPage(LivePanel):
         record = seen.record
         if goes_on:
             yield self.button(wording.GO_ON, self._go_on, "primary")
-        if Path(record.incident, _PAGE).exists():
-            yield _link_button("Post-mortem", f"{record.incident}/{_PAGE}")
-            yield self.button(wording.REVIEW, self._show_review)
+        yield self.button(wording.POSTMORTEM, self._show_postmortem)
+        yield self.button(wording.REVIEW, self._show_review)
         if record.execution and not record.forgotten:
             direction: undo.Direction = "redo" if record.undone and not record.interrupted else "undo"
             label = wording.REDO if direction == "redo" else wording.UNDO
@@ -236,7 +237,7 @@ class StartPage(LivePanel):
         ]
         return widgets.VBox(buttons, layout={"align_items": "flex-start"})
 
-    def _stage_row(self, seen: Seen) -> widgets.HTML:
+    def _stage_row(self, seen: Seen) -> widgets.Widget:
         record, chips = seen.record, []
         last = {step.name: step for step in record.timeline}
         waiting = next_stage(self.case) if is_unfinished(*seen) else None
@@ -250,11 +251,11 @@ class StartPage(LivePanel):
                 mark, tone = "✓ ", "good"
             else:
                 mark, tone = "", "plain"
-            executed = f"{record.incident}/{stage}.ipynb"
-            label = link(name, executed) if Path(executed).exists() else name
+            executed = _copy_to_open(self.case.reports / f"{stage}.ipynb")
+            label = f'<a href="{executed}">{name}</a>' if executed else name
             style = f"border:1px solid rgb({COLOURS[tone]});border-radius:10px;padding:1px 9px;margin:2px 4px 2px 0"
             chips.append(f'<span class="runbook-stage" style="{style};display:inline-block">{mark}{label}</span>')
-        return widgets.HTML(f'{"".join(chips)} <small style="opacity:0.7">{record.incident}</small>')
+        return with_links(f'{"".join(chips)} <small style="opacity:0.7">{record.incident}</small>')
 
     def _go_on(self) -> None:
         with self._working("Working through the stages"):
@@ -314,5 +315,12 @@ def _new_start(given: Mapping[str, Any]) -> Start:
     return Start(overview, Form(overview.agents, given))
 
 
-def _link_button(label: str, path: str) -> widgets.HTML:
-    return widgets.HTML(link(f'<span class="runbook-link">{label}</span>', path))
+def _copy_to_open(executed: Path) -> Path | None:
+    """JupyterLab serves only its own folder, and saves into what it opens."""
+    if not executed.exists():
+        return None
+    copy = Path(executed.parent.name, executed.name)
+    if not copy.exists() or copy.stat().st_mtime < executed.stat().st_mtime:
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copyfile(executed, copy)
+    return copy

@@ -1,10 +1,11 @@
-"""What the start page shows to be read, with no incident: the history of the notes, and the review."""
+"""What the start page shows to be read, in place of itself: the history of the notes, and reports."""
 
 import html
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
@@ -47,10 +48,14 @@ def history(
         yield widgets.HTML(f"There are earlier changes. For those of one note, name it in “{FIELDS['files'].label}”.")
 
 
-def review() -> widgets.Widget:
+def review() -> Path:
     from runbook_lib.report.review import Review  # pandas is slow to load
 
-    page, _ = Review().write()
-    source, style = html.escape(page.read_text()), "width:100%;height:70vh;border:0"
-    frame = f'<iframe sandbox title="Review" style="{style}" srcdoc="{source}"></iframe>'
-    return widgets.HTML(f"{frame}<small>It is saved as {html.escape(printable(str(page)))}</small>")
+    return Review().write()[0]
+
+
+def framed(page: Path) -> widgets.Widget:
+    """Reports lie outside the folder that JupyterLab serves."""
+    source, style = html.escape(page.read_text("utf-8")), "width:100%;height:62vh;border:1px solid grey"
+    frame = f'<iframe sandbox title="Report" style="{style}" srcdoc="{source}"></iframe>'
+    return widgets.HTML(f"{frame}<small>To print it or pass it on: {html.escape(printable(str(page)))}</small>")

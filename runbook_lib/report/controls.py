@@ -15,7 +15,7 @@ from runbook_lib.incident.store import Store, now
 from runbook_lib.report import briefing
 from runbook_lib.report.briefing import Line
 from runbook_lib.report.postmortem import write_postmortem
-from runbook_lib.report.widgets import LivePanel, fold, link, row
+from runbook_lib.report.widgets import LivePanel, fold, row, with_links
 from runbook_lib.report.wording import DETAILS, FRONT, must_be_typed
 from runbook_lib.report.words import Verbatim, box, inline, is_wish, standing
 from runbook_lib.text import moment
@@ -115,11 +115,11 @@ class IncidentPanel(LivePanel):
     def look(self) -> Seen:
         return look_at(self.store)
 
-    def standing(self, seen: Seen) -> widgets.HTML:
-        step = _STAGE.sub(lambda stage: link(stage[0], f"{stage[0]}.ipynb", run=True), self.words(seen.found.next))
-        start_page = link("start page", FRONT, run=True)
+    def standing(self, seen: Seen) -> widgets.Widget:
+        step = _STAGE.sub(r'<a href="\g<0>.ipynb">\g<0></a>', self.words(seen.found.next))
+        start_page = f'<a href="{FRONT}">start page</a>'
         where = f"This is incident <code>{seen.record.incident}</code>. Its buttons are on the {start_page}."
-        return widgets.HTML(standing_html(self, seen, step) + where)
+        return with_links(standing_html(self, seen, step) + where)
 
 
 class ApprovalControls(IncidentPanel):

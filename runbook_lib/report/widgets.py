@@ -2,7 +2,6 @@
 
 import html
 import itertools
-import json
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +14,7 @@ from IPython.core.getipython import get_ipython
 from runbook_lib.errors import explain
 from runbook_lib.report.briefing import Briefing, Line
 from runbook_lib.report.wording import disarmed, for_lab
-from runbook_lib.report.words import COLOURS, Verbatim, box, inline
+from runbook_lib.report.words import COLOURS, Verbatim, View, box, inline
 from runbook_lib.text import printable
 
 _BEAT_SECONDS, _SILENT_SECONDS = 1, 6
@@ -33,8 +32,7 @@ _STYLE = f"""<style>
 .runbook-live a {{ color: var(--jp-content-link-color); cursor: pointer }}
 .runbook-live pre {{ white-space: pre-wrap; overflow-wrap: anywhere; margin: 2px 0; padding: 2px 6px; font-size: 12px;
     line-height: 1.35; max-height: 15em; overflow-y: auto; background: rgba(128, 128, 128, 0.14) }}
-.runbook-link {{ display: inline-block; padding: 6px 10px; color: var(--jp-ui-font-color1);
-    background: var(--jp-layout-color2) }}
+.runbook-live .jp-RenderedHTMLCommon {{ font-size: inherit; padding: 0 2px }}
 .runbook-section {{ display: flex; flex-wrap: wrap; padding: 4px 0; border-top: 1px solid rgba(128, 128, 128, 0.3) }}
 .runbook-section > b {{ flex: 0 0 9.2em }}
 .runbook-section > div {{ flex: 1 1 20em; min-width: 0; overflow-wrap: anywhere }}
@@ -169,14 +167,10 @@ def fold(title: str, markup: str) -> str:
     return f"<details><summary>{title}</summary>{markup}</details>" if markup else ""
 
 
-def link(markup: str, path: str, *, run: bool = False) -> str:
-    """Opens a file in a tab of this JupyterLab. Unless it is there to be `run`, it gets no kernel and is read anew."""
-    arguments: dict[str, object] = {"path": path}
-    if not run:
-        opening = {"path": path, "kernelPreference": {"shouldStart": False, "canStart": False}}
-        arguments = {"commands": ["docmanager:open", "docmanager:reload"], "args": opening}
-    command, given = "docmanager:open" if run else "apputils:run-all-enabled", html.escape(json.dumps(arguments))
-    return f'<a href="#" data-commandlinker-command="{command}" data-commandlinker-args="{given}">{markup}</a>'
+def with_links(markup: str) -> widgets.Output:
+    """In a cell's output, unlike in an HTML widget, JupyterLab opens a linked file in a tab of its own."""
+    data = {"text/html": View(markup, "")._repr_html_()}
+    return widgets.Output(outputs=({"output_type": "display_data", "data": data, "metadata": {}},))
 
 
 def _tinted(part: re.Match[str]) -> str:

@@ -49,7 +49,7 @@ FIELDS = {
 FRONT = "00_start.ipynb"  # the notebook that holds these controls
 GO_ON, START, UNDO, REDO, LOOK, CLOSE = "Go on", "Find the cause", "Undo", "Redo", "Look again", "Close incident"
 START_AGAIN, DETAILS, PLAN, HISTORY = "Start again", "Details", "Show the plan", "History of the notes"
-REVIEW = "Review all incidents"
+POSTMORTEM, REVIEW = "Post-mortem", "Review all incidents"
 _CONTROLS = {
     "resume": GO_ON,
     "run": START,
@@ -58,7 +58,7 @@ _CONTROLS = {
     "reject": CLOSE,
     "status": DETAILS,
     "approve": "Approve",
-    "report": "Post-mortem",
+    "report": POSTMORTEM,
     "history": HISTORY,
     "review": REVIEW,
 }

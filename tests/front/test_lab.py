@@ -25,14 +25,14 @@ def in_sight(lab, *words):
         expect(lab.notebook.get_by_text(one).first).to_be_in_viewport(ratio=0.99)
 
 
-def read_the_postmortem(lab, words):
-    lab.notebook.get_by_role("link", name="Post-mortem").click()
-    expect(lab.page.frame_locator(".jp-HTMLViewer iframe").locator("body")).to_contain_text(words)
-    lab.page.get_by_role("tab", name=FRONT).click()
+def read(lab, button, words):
+    lab.button(button).click()
+    expect(lab.notebook.frame_locator("iframe").locator("body")).to_contain_text(words)
+    lab.button("Back").click()
 
 
 def test_a_repair_and_its_undo_take_six_clicks_and_a_reset_has_to_be_typed(make_sandbox, chromium):
-    sandbox = make_sandbox(TESTED[0])
+    sandbox = make_sandbox(TESTED[-1])
     note = sandbox.workspaces["main"] / "MEMORY.md"
     text = note.read_text()
     faults.empty_note(sandbox)
@@ -47,30 +47,19 @@ def test_a_repair_and_its_undo_take_six_clicks_and_a_reset_has_to_be_typed(make_
         lab.button("Find the cause").click()
         lab.shows("Your decision")
         in_sight(lab, "What you lose", f"+- The {faults.MEMORY_FACT}", "Approve and repair", "Reject")
-        lab.look("approval")
         lab.command("docmanager:save")
         assert note.read_text() == ""
         lab.button("Approve and repair").click()
         lab.shows("Repaired and verified")
-        lab.look("verified")
         assert note.read_text() == text
-        read_the_postmortem(lab, "came back, from the search index")
+        read(lab, "Post-mortem", "came back, from the search index")
         lab.button("Undo").click()
         lab.shows("Yes, undo")
-        lab.look("undo")
         lab.button("Yes, undo").click()
         lab.shows("The action was undone")
         assert note.read_text() == "" and lab.page.evaluate("clicks") <= 6
 
-        read_the_postmortem(lab, "The action was undone")  # in the tab that is open already
-        lab.notebook.get_by_role("link", name="Verify").click()
-        expect(lab.page.get_by_role("tab", name="06_verify.ipynb")).to_be_visible()
-        lab.shows("Verify: is the complaint gone?")
-        lab.page.get_by_role("tab", name=FRONT).click()
-        lab.button("Review all incidents").click()
-        expect(lab.notebook.frame_locator("iframe").locator("body")).to_contain_text("repair_memory")
-        lab.look("review")
-        lab.button("Back").click()
+        read(lab, "Post-mortem", "The action was undone")
 
         note.write_text(text)
         sandbox.agent_database("main").write_bytes(b"\xa5" * 8192)
@@ -80,7 +69,6 @@ def test_a_repair_and_its_undo_take_six_clicks_and_a_reset_has_to_be_typed(make_
         lab.notebook.get_by_label("Action").select_option("Delete the state folder and every workspace (full)")
         lab.button("Find the cause").click()
         lab.shows("Your decision")
-        lab.look("reset")
         in_sight(lab, "Instead, replace a damaged database", "scheduled jobs", "Approve and reset")
         lab.notebook.get_by_placeholder("Type full").fill("ful")
         lab.button("Approve and reset").click()
@@ -113,23 +101,18 @@ def test_choices_are_controls_and_a_page_without_its_kernel_says_so(state, chrom
     with jupyterlab(chromium, ["lab"], dict(os.environ), tmp_path, **LAPTOP) as lab:
         lab.start()
         lab.shows("The files show no fault")
-        lab.look("start")
         lab.notebook.get_by_label("What should it know?").fill("shed is lokced at dusk")
         lab.button("Find the cause").click()
         lab.shows("Not found as it was typed")
-        lab.look("typo")
         lab.button("I mean: The shed is locked at dusk.").click()
         lab.shows("No fault found")
-        lab.look("no-fault")
 
         lab.button("Start again").click()
         lab.button("History of the notes").click()
         lab.shows("+- The <b>gate</b> costs $5, the lock $9.")
-        lab.look("history")
         lab.button("Go back to before this").click()
         lab.shows("Your decision")
         lab.shows("-- The <b>gate</b> costs $5, the lock $9.")
-        lab.look("rollback")
 
         # Stopped, the kernel can say nothing, and JupyterLab does not notice.
         [kernel] = (one for one in psutil.Process().children(recursive=True) if "ipykernel_launcher" in one.cmdline())
@@ -137,7 +120,6 @@ def test_choices_are_controls_and_a_page_without_its_kernel_says_so(state, chrom
         kernel.suspend()
         try:
             expect(cover).to_be_visible()
-            lab.look("dead")
         finally:
             kernel.kill()
         lab.page.get_by_role("dialog").get_by_role("button").click()  # JupyterLab starts another
@@ -145,6 +127,10 @@ def test_choices_are_controls_and_a_page_without_its_kernel_says_so(state, chrom
         lab.run_all(FRONT)
         lab.button("Reject").click()
         lab.shows("The plan was rejected")
+        read(lab, "Review all incidents", "3 incidents")
+        lab.notebook.get_by_role("link", name="Plan").click()
+        expect(lab.page.get_by_role("tab", name="02_plan.ipynb")).to_be_visible()
+        lab.shows("Plan: what exactly would change?")
     assert "$9" in note.read_text()
 
 

@@ -93,10 +93,10 @@ def test_the_name_of_an_approver_is_shown_as_it_was_typed(tmp_path):
 
 
 def test_the_controls_follow_the_record_and_the_clock():
-    state = bare_install()
+    bare_install()
     case = at_approval()
     controls = ApprovalControls(case)
-    assert str(state / "workspace") in text(controls) and "<workspace" not in text(controls)
+    assert "~/.openclaw/workspace" in text(controls) and "<workspace" not in text(controls)
     controls.decision.confirm.value = "full"
     press(controls, "Approve")
     assert list(buttons(controls)) == ["Revoke"] and "Approved by" in text(controls)

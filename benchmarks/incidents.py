@@ -56,19 +56,18 @@ def papermill(sandbox: Sandbox) -> Timing:
 
 
 def jupyterlab(sandbox: Sandbox) -> Timing:
-    """From the command to the last notebook, Lab's and the browser's start included."""
+    """From the command to the verified reset, Lab's and the browser's start included."""
     from tests.lab import jupyterlab
 
     def work() -> None:
-        env = sandbox.env | {"RUNBOOK_LAYER": "state", "RUNBOOK_ACTION": "full"}
-        with jupyterlab(Path(shutil.which("chromium") or ""), ["lab"], env, sandbox.cwd) as lab:
-            for stage in STAGES:
-                lab.run_all(f"{stage}.ipynb")
-                if stage == "04_approve":
-                    lab.notebook.get_by_placeholder("Your name").fill("benchmark")
-                    lab.notebook.get_by_placeholder("Type full").fill("full")
-                    lab.button("Approve").click()
-                    lab.notebook.get_by_text("Approved by").wait_for()
+        with jupyterlab(Path(shutil.which("chromium") or ""), ["lab"], sandbox.env, sandbox.cwd) as lab:
+            lab.start()
+            lab.notebook.get_by_text("More options").click()
+            lab.notebook.get_by_label("Failing part").select_option("The databases")
+            lab.ask_for("full")
+            lab.notebook.get_by_placeholder("Type full").fill("full")
+            lab.button("Approve and reset").click()
+            lab.shows("Reset and verified")
 
     timing = in_process(work)
     script(sandbox, _VERIFIED)

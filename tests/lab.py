@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
 
+from runbook_lib.gate.vocabulary import ACTIONS
 from runbook_lib.report.wording import FRONT
 
 PATIENCE = 300
@@ -67,6 +68,12 @@ class Lab:
                                       if (cell.source.includes(old)) cell.source = cell.source.replace(old, text) }""",
             [old, new],
         )
+
+    def ask_for(self, action):
+        """From the form, with its further options unfolded, to the decision."""
+        self.notebook.get_by_label("Action").select_option(f"{ACTIONS[action].summary} ({action})")
+        self.button("Find the cause").click()
+        self.shows("Your decision")
 
     def shows(self, words):
         expect(self.notebook).to_contain_text(words, use_inner_text=True, timeout=PATIENCE * 1000)

@@ -46,7 +46,7 @@ class _InOrderOfUse(click.Group):
         report,
         review,
     ],
-    epilog="Exit codes: 0 done; 3 stopped at the gate, or a fault found; 2 bad input; 1 anything else.",
+    epilog="Exit codes: 0 done; 3 stopped short of a verified end, or a fault found; 2 bad input; 1 anything else.",
     context_settings={"max_content_width": 120},
 )
 @click.version_option(package_name="openclaw-runbook", message="%(version)s", help="Print the version.")

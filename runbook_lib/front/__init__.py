@@ -23,7 +23,7 @@ from runbook_lib.incident.case import Case
 from runbook_lib.incident.request import Request
 from runbook_lib.report import briefing, wording
 from runbook_lib.report.briefing import Briefing, Line
-from runbook_lib.report.controls import Decision, Seen, details_html, look_at, standing_html
+from runbook_lib.report.controls import Decision, Seen, details_html, look_at, postmortem_html, standing_html
 from runbook_lib.report.form import AccountForm
 from runbook_lib.report.postmortem import write_postmortem
 from runbook_lib.report.widgets import LivePanel, notice, row, with_links
@@ -123,12 +123,11 @@ class StartPage(LivePanel):
         self._aside = Aside(partial(asides.history, self, asides.changes_for(typed), self._open))
 
     def _show_review(self) -> None:
-        page = asides.framed(asides.review())
+        page = asides.review()
         self._aside = Aside(lambda: [page])
 
     def _show_postmortem(self) -> None:
-        write_postmortem(self.case)
-        page = asides.framed(self.case.reports / "postmortem.html")
+        page = postmortem_html(self.case)
         self._aside = Aside(lambda: [page])
 
     # Before an incident

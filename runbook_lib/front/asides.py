@@ -1,11 +1,9 @@
-"""What the start page shows to be read, in place of itself: the history of the notes, and reports."""
+"""What the start page shows to be read, in place of itself: the history of the notes, and the review."""
 
-import html
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
@@ -14,9 +12,8 @@ from runbook_lib.incident.history import Change, history_of
 from runbook_lib.incident.request import Request, parse_request
 from runbook_lib.openclaw.install import require_install
 from runbook_lib.report.history import timeline
-from runbook_lib.report.widgets import LivePanel, notice, row
+from runbook_lib.report.widgets import LivePanel, framed, notice, row
 from runbook_lib.report.wording import FIELDS
-from runbook_lib.text import printable
 
 _LATEST = 30
 
@@ -48,14 +45,7 @@ def history(
         yield widgets.HTML(f"There are earlier changes. For those of one note, name it in “{FIELDS['files'].label}”.")
 
 
-def review() -> Path:
+def review() -> widgets.Widget:
     from runbook_lib.report.review import Review  # pandas is slow to load
 
-    return Review().write()[0]
-
-
-def framed(page: Path) -> widgets.Widget:
-    """Reports lie outside the folder that JupyterLab serves."""
-    source, style = html.escape(page.read_text("utf-8")), "width:100%;height:62vh;border:1px solid grey"
-    frame = f'<iframe sandbox title="Report" style="{style}" srcdoc="{source}"></iframe>'
-    return widgets.HTML(f"{frame}<small>To print it or pass it on: {html.escape(printable(str(page)))}</small>")
+    return widgets.HTML(framed(Review().write()[0]))

@@ -36,7 +36,7 @@ def obstacle_to_approval(store: Store) -> str | None:
     if found.state in READY:
         return "It is approved already."
     if found.state is not State.APPROVAL_REQUIRED:
-        return f"The gate stands at {found.state}: {found.why}"
+        return f"There is nothing to approve yet ({found.state}). {found.why}"
     return None
 
 

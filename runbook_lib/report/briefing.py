@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from runbook_lib.gate.reasons import Option, Reason, ReasonReceipt
-from runbook_lib.gate.vocabulary import ACTIONS, Layer, permitted_actions
+from runbook_lib.gate.vocabulary import ACTIONS, VERIFIED, Layer, permitted_actions
 from runbook_lib.incident.assessment import Assessment
 from runbook_lib.incident.receipts import CHECKLIST
 from runbook_lib.incident.record import Diagnosis, Plan, Record
@@ -73,8 +73,8 @@ def named(text: str, names: Mapping[str, str]) -> str:
     return _ROLE.sub(lambda role: printable(names.get(role[0], role[0])), text)
 
 
-def lines(reasons: Iterable[ReasonReceipt], names: Mapping[str, str]) -> list[Line]:
-    """Reasons with the same words are said once."""
+def lines(reasons: Iterable[ReasonReceipt], names: Mapping[str, str], *, advise_on: str = "") -> list[Line]:
+    """Reasons with the same words are said once. Given an incident to advise on, each has its own next step."""
     alike: dict[str, list[ReasonReceipt]] = {}
     for reason in reasons:
         alike.setdefault(reason.text, []).append(reason)
@@ -86,7 +86,8 @@ def lines(reasons: Iterable[ReasonReceipt], names: Mapping[str, str]) -> list[Li
         detail = "\n".join(dict.fromkeys(reason.detail for reason in private))
         exact = [line for line in detail.splitlines() if line and line not in labels]
         brief = (one.but(subject="") if _goes_without_saying(one.subject, detail, names) else one for one in group)
-        said.append(Line(named(sentences(brief)[0], names), _cut(exact), options=options))
+        step = group[0].next.replace("{id}", advise_on) if advise_on else ""
+        said.append(Line(f"{named(sentences(brief)[0], names)} {step}".rstrip(), _cut(exact), options=options))
     return said
 
 
@@ -104,7 +105,8 @@ def decision(record: Record) -> Briefing:
     if not (diagnosis and diagnosis.action and plan):
         return cause(record)
     happens = [Line(f"{ACTIONS[diagnosis.action].summary} (`{diagnosis.action}`)."), *_targets(plan)]
-    briefing = cause(record) | {NARROWER: _narrower(diagnosis), HAPPENS: happens}
+    urgent = lines((one for one in plan.survivors if one.code == "rotate_the_secret"), {}, advise_on=record.incident)
+    briefing = {"Do this first": urgent} | cause(record) | {NARROWER: _narrower(diagnosis), HAPPENS: happens}
     if not (plan.losses or plan.blockers or plan.overreach):
         exception = ", but for the lines marked `-`" if _REMOVED.search(plan.diff) else ""
         briefing[LOST] = [Line(f"No loss is known{exception}.")]
@@ -164,7 +166,7 @@ def checks(record: Record) -> Briefing:
 
 def particulars(record: Record, found: Assessment) -> list[Line]:
     """Why the incident stands where it does."""
-    return lines(found.notes, record.names)
+    return lines(found.notes, record.names, advise_on=record.incident if found.state in VERIFIED else "")
 
 
 def options_in(said: Iterable[Line]) -> list[Option]:

@@ -14,9 +14,9 @@ from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store, now
 from runbook_lib.report import briefing
 from runbook_lib.report.briefing import Line
-from runbook_lib.report.postmortem import write_postmortem
-from runbook_lib.report.widgets import LivePanel, fold, row, with_links
-from runbook_lib.report.wording import DETAILS, FRONT, must_be_typed
+from runbook_lib.report.postmortem import PAGE, write_postmortem
+from runbook_lib.report.widgets import LivePanel, fold, framed, row, with_links
+from runbook_lib.report.wording import DETAILS, FRONT, POSTMORTEM, must_be_typed
 from runbook_lib.report.words import Verbatim, box, inline, is_wish, standing
 from runbook_lib.text import moment
 
@@ -46,6 +46,11 @@ def standing_html(panel: LivePanel, seen: Seen, step: str) -> str:
         f"<div><b>Next:</b> {step}</div>" if step else "",
     ]
     return box("".join(parts), headline.tone)
+
+
+def postmortem_html(store: Store) -> widgets.HTML:
+    write_postmortem(store)
+    return widgets.HTML(framed(store.reports / PAGE))
 
 
 def details_html(panel: LivePanel, sections: briefing.Briefing) -> widgets.HTML:
@@ -118,7 +123,7 @@ class IncidentPanel(LivePanel):
     def standing(self, seen: Seen) -> widgets.Widget:
         step = _STAGE.sub(r'<a href="\g<0>.ipynb">\g<0></a>', self.words(seen.found.next))
         start_page = f'<a href="{FRONT}">start page</a>'
-        where = f"This is incident <code>{seen.record.incident}</code>. Its buttons are on the {start_page}."
+        where = f"This is incident <code>{seen.record.incident}</code>. Undo or close it on the {start_page}."
         return with_links(standing_html(self, seen, step) + where)
 
 
@@ -151,3 +156,6 @@ class Standing(IncidentPanel):
 
     def draw(self, seen: Seen) -> Iterator[widgets.Widget]:
         yield self.standing(seen)
+        page = widgets.VBox()
+        yield row([self.button(POSTMORTEM, lambda: setattr(page, "children", [postmortem_html(self.store)]))])
+        yield page

@@ -167,6 +167,13 @@ def fold(title: str, markup: str) -> str:
     return f"<details><summary>{title}</summary>{markup}</details>" if markup else ""
 
 
+def framed(page: Path) -> str:
+    """A report, as it is now. It lies outside the folder that JupyterLab serves."""
+    source, style = html.escape(page.read_text("utf-8")), "width:100%;height:62vh;border:1px solid grey"
+    frame = f'<iframe sandbox title="Report" style="{style}" srcdoc="{source}"></iframe>'
+    return f"{frame}<small>To print it or pass it on: {html.escape(printable(str(page)))}</small>"
+
+
 def with_links(markup: str) -> widgets.Output:
     """In a cell's output, unlike in an HTML widget, JupyterLab opens a linked file in a tab of its own."""
     data = {"text/html": View(markup, "")._repr_html_()}

@@ -46,6 +46,13 @@ FIELDS = {
     "accept_skips": Field("--accept-skips", "Accept what that backup lacks"),
 }
 
+# The commands that ask for a change though nothing is broken, as the form offers them.
+WISHES = {
+    "rollback": "I want the notes back as they were earlier",
+    "forget": "I want it to forget one thing, such as a key",
+    "wipe": "I want one agent to start afresh",
+}
+
 FRONT = "00_start.ipynb"  # the notebook that holds these controls
 GO_ON, START, UNDO, REDO, LOOK, CLOSE = "Go on", "Find the cause", "Undo", "Redo", "Look again", "Close incident"
 START_AGAIN, DETAILS, PLAN, HISTORY = "Start again", "Details", "Show the plan", "History of the notes"
@@ -100,6 +107,8 @@ def command_for(request: Request) -> str:
     words = ["runbook", "run"]
     if request.rollback:
         words, request = ["runbook", "rollback", *request.files], request.but(files=(), layer=None, action=None)
+    elif request.action in WISHES:  # `forget` asks for its phrase at a hidden prompt
+        words, request = ["runbook", request.action], request.but(phrase=None, layer=None, action=None)
     flags = {name: field.flag for name, field in FIELDS.items()} | {"profile": "--profile", "container": "--container"}
     if request.openclaw not in (shutil.which("openclaw"), "openclaw"):
         flags["openclaw"] = "--openclaw"
@@ -148,6 +157,8 @@ def _label(flag: re.Match[str]) -> str:
 
 def _control(arguments: str) -> str | None:
     verb = arguments.partition(" ")[0]
+    if verb in WISHES:
+        return f"“{START_AGAIN}” with “{WISHES[verb]}”"
     if verb not in _CONTROLS:
         return None
     if first := _FLAG.search(arguments):

@@ -17,6 +17,7 @@ from tests.repositories import commit
 
 LAPTOP = {"width": 1280, "height": 800}
 COUNT_CLICKS = "() => { window.clicks = 0; addEventListener('pointerdown', () => clicks++, true) }"
+KEY = "sk-test-4fQ9zLm27XvB81rTq0Wd"
 ERROR = '[data-mime-type="application/vnd.jupyter.stderr"]'
 
 
@@ -66,9 +67,7 @@ def test_a_repair_and_its_undo_take_six_clicks_and_a_reset_has_to_be_typed(make_
         memory = {path: digest for path, digest in contents(note.parent).items() if path.endswith(".md")}
         lab.button("Start again").click()
         lab.notebook.get_by_text("More options").click()
-        lab.notebook.get_by_label("Action").select_option("Delete the state folder and every workspace (full)")
-        lab.button("Find the cause").click()
-        lab.shows("Your decision")
+        lab.ask_for("full")
         in_sight(lab, "Instead, replace a damaged database", "scheduled jobs", "Approve and reset")
         lab.notebook.get_by_placeholder("Type full").fill("ful")
         lab.button("Approve and reset").click()
@@ -131,7 +130,20 @@ def test_choices_are_controls_and_a_page_without_its_kernel_says_so(state, chrom
         lab.notebook.get_by_role("link", name="Plan").click()
         expect(lab.page.get_by_role("tab", name="02_plan.ipynb")).to_be_visible()
         lab.shows("Plan: what exactly would change?")
+
+        note.write_text(f"{note.read_text()}- The key is {KEY}.\n")
+        lab.page.get_by_role("tab", name=FRONT).click()
+        lab.button("Start again").click()
+        lab.notebook.get_by_label("I want it to forget one thing").check()
+        lab.notebook.locator("input[type=password]").fill(KEY)
+        lab.command("docmanager:save")
+        lab.button("Show the plan").click()
+        lab.shows("Your decision")
+        in_sight(lab, "Rotate it first", "Approve and go ahead")
+        assert KEY not in lab.notebook.inner_text()
+        lab.command("docmanager:save")
     assert "$9" in note.read_text()
+    assert_shares_nothing(runbook_home() / "lab", KEY, "$9")
 
 
 def test_the_stages_by_themselves_never_show_or_act_on_what_is_past(state, chromium, tmp_path):
@@ -182,6 +194,9 @@ def test_the_stages_by_themselves_never_show_or_act_on_what_is_past(state, chrom
         lab.shows("The approval was revoked")
         lab.command("docmanager:save")
         stops_with("05_execute", "The approval was revoked")
+        lab.run_all("07_postmortem.ipynb")
+        lab.button("Post-mortem").click()
+        expect(lab.notebook.frame_locator("iframe").locator("body")).to_contain_text("revoked")
 
     assert contents(state) == before and len(incident_ids()) == 2
     [saved] = runbook_home().glob("lab/*/04_approve.ipynb")

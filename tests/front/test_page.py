@@ -8,9 +8,9 @@ from runbook_lib import front
 from runbook_lib.front import StartPage
 from runbook_lib.front.form import COMPLAINTS, Form
 from runbook_lib.gate.rules import Rule
-from runbook_lib.incident.request import Request
+from runbook_lib.incident.request import Request, parse_request
 from runbook_lib.incident.store import Store, incident_ids
-from runbook_lib.report.wording import FIELDS
+from runbook_lib.report.wording import FIELDS, command_for
 from runbook_lib.stages import backup, diagnose, plan
 from tests.controls import buttons, choose, fill, press, text
 from tests.incidents import at_approval
@@ -108,3 +108,22 @@ def test_a_wish_names_its_button_and_the_field_that_it_lacks(state):
     fill(page, "As they were when?", "03/04/2026")
     press(page, "Show the plan")
     assert "03/04/2026" in text(page) and not incident_ids()
+
+
+def test_a_wish_that_was_given_up_leaves_nothing_in_the_form():
+    form = Form(["a", "b"], dict(parse_request(at="yesterday", agent="b")))
+    choose(form.questions, "forget one thing")
+    fill(form.questions, "What should it forget?", "the gate code is 4471")
+    assert form.request() == Request(action="forget", phrase="the gate code is 4471")
+    assert command_for(form.request().but(openclaw="openclaw")) == "runbook forget"
+    choose(form.questions, "I am not sure")
+    assert form.request() == Request()
+
+
+def test_a_wipe_is_typed_out_like_a_reset(state):
+    page = StartPage()
+    choose(page, "start afresh")
+    fill(page, "Which agent?", "main")
+    press(page, "Show the plan")
+    press(page, "Approve and go ahead")
+    assert "To approve, type wipe" in text(page) and not Store(incident_ids()[0]).read().approval

@@ -16,7 +16,7 @@ from runbook_lib.actions.operations import (
     Write,
     WriteConfig,
 )
-from runbook_lib.actions.proposal import Proposal, Situation
+from runbook_lib.actions.proposal import NOTHING_TO_DO, Proposal, Situation
 from runbook_lib.actions.resetting import Reset
 from runbook_lib.actions.wipe import Wipe
 from runbook_lib.gate.vocabulary import ACTIONS
@@ -45,6 +45,8 @@ def propose(situation: Situation) -> Proposal:
     """Changes nothing. The same install must give the same operations, since an approval is bound to them."""
     module = import_module(f"{__name__}.{ACTIONS[situation.action].module}")
     proposal: Proposal = module.propose(situation)
+    if not (proposal.operations or proposal.blockers or proposal.overreach):  # it would end as a verified repair
+        proposal.blockers.append(NOTHING_TO_DO)
     return proposal
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from runbook_lib.actions.operations import Append, Operation, Remove, Write, WriteConfig, digest_of
 from runbook_lib.diagnosis.damage import loss_findings
 from runbook_lib.diagnosis.evidence import Memory
-from runbook_lib.files import is_readable
+from runbook_lib.diffs import diff_of
+from runbook_lib.files import bytes_in, is_readable
 from runbook_lib.gate.reasons import Finding, Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.request import Request
@@ -19,7 +20,16 @@ from runbook_lib.openclaw.agents import guess_config
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.reset import onboarding_commands
 from runbook_lib.openclaw.trust import is_trust_unknown, untrusted_files
+from runbook_lib.text import text_to_compare
 
+NOTHING_TO_DO = reason(
+    "nothing_would_change", "This action would change nothing.", "`runbook check` says what is wrong."
+)
+NO_SEARCH = reason(
+    "search_needed",
+    "These lines would lie outside the agent's prompt, and it cannot search its notes.",
+    "Mend one or the other first: `runbook check` names the settings, and `runbook run --set` changes them.",
+)
 LAST_COPIES_GO = reason(
     "last_copies_leave_index",
     "The index holds text that these notes have lost, and the checks bring the index up to date.",
@@ -111,6 +121,12 @@ class Proposal:
             write = kind(path=str(path), role=role, layer=layer, before=digest_of(path), after=after, origin=origin)
             self.operations.append(write)
 
+    def write_note(self, path: Path, data: bytes | None, role: str, label: str, *, origin: str | None = None) -> None:
+        """As `write`, and the approver sees the difference. `label` says where the new text comes from."""
+        old, new = (text_to_compare(one) for one in (bytes_in(path), data or b""))
+        self.diff += diff_of(path, label, old, new)
+        self.write(path, data, role, Layer.WORKSPACE, origin=origin)
+
     def append(self, path: Path, text: str, role: str) -> None:
         """Add lines to a note. A note gets one operation, so that undo has one edit to take back."""
         adding = Append(path=os.path.realpath(path), role=role, text=text)
@@ -138,6 +154,12 @@ def last_copies(
         if paths:
             found.append(warning.listing(paths, agent.workspace_role))
     return found
+
+
+def cannot_search(memory: Memory) -> list[Reason]:
+    """For a plan that puts lines where only a search finds them."""
+    obstacles = [one.evidence for one in memory.search_obstacles if one.certain or not memory.search.enabled]
+    return [NO_SEARCH.about(memory.agent.role, "\n".join(obstacles))] if obstacles else []
 
 
 def trust_regained(install: Install, *, but: Container[Path] = ()) -> list[Reason]:

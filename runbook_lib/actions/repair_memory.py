@@ -12,18 +12,16 @@ from runbook_lib.actions.merging import lost_lines, merged, statements, without
 from runbook_lib.actions.new_session import also_in_chats
 from runbook_lib.actions.proposal import NOT_TEXT, Proposal, Situation, blocked, last_copies
 from runbook_lib.actions.save_fact import plan_saving
-from runbook_lib.diffs import diff_of
 from runbook_lib.files import bytes_in, is_readable
 from runbook_lib.gate.phrase import Phrase
 from runbook_lib.gate.reasons import Option, Reason, reason
-from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.history import Note, as_of, is_memory_name, named_notes, notes_of
 from runbook_lib.incident.versions import INDEX_TEXT, Version, distinct
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.memory import MAX_NOTE_BYTES, NOTES_FOLDER, memory_files, read_text, template_lines
 from runbook_lib.paths import real
 from runbook_lib.snapshot import SnapshotError
-from runbook_lib.text import text_to_compare, utf8_text
+from runbook_lib.text import utf8_text
 
 WHICH_FILE = reason(
     "no_file_chosen",
@@ -433,9 +431,8 @@ def _next_role(plan: Proposal) -> str:
 
 
 def _write(plan: Proposal, note: Note, data: bytes | None, source: Version | None) -> None:
-    old, new = (text_to_compare(one) for one in (bytes_in(note.path), data or b""))
-    plan.diff += diff_of(note.path, source.label if source else "without the wrong lines", old, new)
-    plan.write(note.path, data, _next_role(plan), Layer.WORKSPACE, origin=source.origin if source else "operator")
+    label, origin = (source.label, source.origin) if source else ("without the wrong lines", "operator")
+    plan.write_note(note.path, data, _next_role(plan), label, origin=origin)
 
 
 def _say_which(plan: Proposal, situation: Situation, note: Note, chosen: Version, *, offer_others: bool) -> None:

@@ -1,6 +1,7 @@
 """What the operator asked for, checked once, whether it came from the command or from a notebook."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
@@ -96,7 +97,8 @@ def parse_request(**given: Any) -> Request:
         )
     for name in values.keys() & {"fact", "wrong_fact", "canary"}:
         Phrase(values[name])  # refused now, before an incident exists
-    return Request(**_for_erasure(values))
+    _refuse_impossible(request := Request(**_for_erasure(values)))
+    return request
 
 
 def _for_erasure(values: dict[str, Any]) -> dict[str, Any]:
@@ -120,6 +122,18 @@ def _for_erasure(values: dict[str, Any]) -> dict[str, Any]:
             "For a blank slate for that agent alone, use `runbook wipe --agent ID`.",
         )
     return values
+
+
+def _refuse_impossible(request: Request) -> None:
+    if any(re.search("[\0\ud800-\udfff]", line) for line in request.decisions):
+        raise UsageError("unknown_value", "A line to save is not UTF-8 text.", "Set your terminal to UTF-8.")
+    wanted = filter(None, (request.fact, *request.decisions))
+    if request.wrong_fact and any(map(Phrase(request.wrong_fact).is_in, wanted)):
+        raise UsageError(
+            "facts_contradict",
+            "What the agent should know holds the words of the wrong fact.",
+            "Give --wrong-fact words that only the wrong line has.",
+        )
 
 
 def one_of(name: str, value: str, allowed: Iterable[str]) -> str:

@@ -14,6 +14,7 @@ from runbook_lib.gate.vocabulary import ACTIONS, Action, Layer
 from runbook_lib.incident.approval import approve, reject
 from runbook_lib.incident.retention import stored_snapshots
 from runbook_lib.stages import execute, undo
+from runbook_lib.stages.plan import make_plan
 from tests.incidents import at_approval, bare_install, diagnosed
 
 SECRET = b"TOKEN=a-new-secret\n"
@@ -124,3 +125,24 @@ def test_a_fault_in_the_files_contradicts_the_word_that_nothing_has_failed(token
     (database := token.parent / "state/openclaw.sqlite").parent.mkdir()
     database.write_bytes(b"\xa5" * 4096)
     assert diagnosed(layer="none", action="").assess().state == "uncertain"
+
+
+def test_an_action_that_proposes_nothing_is_never_approved(monkeypatch):
+    monkeypatch.setattr(sys.modules["runbook_lib.actions.renew_token"], "propose", lambda _: Proposal())
+    make_plan(case := diagnosed(layer="credentials", action="renew_token"))
+    assert (case.assess().state, case.assess().reasons[0]) == ("reset_plan_blocked", "nothing_would_change")
+
+
+@pytest.mark.parametrize(
+    ("asked", "code"),
+    [
+        ({"decisions": ["caf\udce9"]}, "unknown_value"),
+        ({"decisions": ["a\0b"]}, "unknown_value"),
+        ({"wrong_fact": "the gate", "decisions": ["The gate is red."]}, "facts_contradict"),
+        ({"wrong_fact": "the gate", "fact": "The gate is red"}, "facts_contradict"),
+    ],
+)
+def test_a_request_that_no_action_could_meet_is_refused(asked, code):
+    with pytest.raises(UsageError) as refusal:
+        diagnosed(**asked)
+    assert refusal.value.code == code

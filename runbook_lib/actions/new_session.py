@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from runbook_lib.actions.commands import Chat, NewChats, RemoveChatCopies
-from runbook_lib.actions.proposal import NOT_TEXT, Proposal, Situation, blocked, last_copies
+from runbook_lib.actions.proposal import NOT_TEXT, Proposal, Situation, blocked, cannot_search, last_copies
+from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.files import bytes_in
 from runbook_lib.gate.reasons import Option, Reason, reason
 from runbook_lib.gate.vocabulary import ACTIONS
@@ -14,7 +15,6 @@ from runbook_lib.openclaw.chats import Session, chat_store, sessions_of
 from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.openclaw.memory import NOTES_FOLDER
 from runbook_lib.openclaw.new_chat import hook_seconds
-from runbook_lib.openclaw.prompt import prompt_of
 from runbook_lib.text import moment, utf8_text
 
 NO_CHAT = reason(
@@ -128,9 +128,12 @@ def save_decisions(plan: Proposal, situation: Situation, agent: Agent) -> None:
         plan.blockers.append(NO_WORKSPACE.about(agent.workspace_role, agent.workspace))
         return
     text = "".join(f"- {decision}\n" for decision in dict.fromkeys(decisions))
-    # Every new chat loads MEMORY.md, as long as it fits and is no link. A daily note can at least be searched.
-    loaded, path = prompt_of(situation.install, agent).get("MEMORY.md"), agent.workspace / "MEMORY.md"
-    if loaded and (loaded.refused or loaded.length + len(text) >= loaded.allowance):
+    # Every new chat loads MEMORY.md, unless it is full, a link or withheld. A daily note can at least be searched.
+    memory, path = Memory(situation.install, agent), agent.workspace / "MEMORY.md"
+    loaded, withheld = memory.prompt.get("MEMORY.md"), memory.withheld.get("MEMORY.md")
+    is_full = loaded and loaded.length + len(text) >= loaded.allowance
+    if is_full or (loaded and loaded.refused) or (withheld and withheld.certain):
+        plan.blockers += cannot_search(memory)
         path = agent.workspace / NOTES_FOLDER / f"{situation.opened_at.astimezone():%Y-%m-%d}.md"
     if utf8_text(bytes_in(path)) is None:
         plan.blockers.append(NOT_TEXT.about(agent.workspace_role, path))

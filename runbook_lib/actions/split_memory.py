@@ -1,19 +1,20 @@
 """Moves chosen parts of an overlong MEMORY.md or USER.md into a note of their own, which search finds."""
 
+import os
 import re
 from itertools import count
 from pathlib import Path
 
 from runbook_lib.actions.merging import Section, cut_out, sections_of
-from runbook_lib.actions.proposal import NOT_TEXT, TRUST_FIRST, Proposal, Situation, blocked, last_copies
-from runbook_lib.diffs import lines_of, unified
+from runbook_lib.actions.proposal import NOT_TEXT, TRUST_FIRST, Proposal, Situation, blocked, cannot_search, last_copies
+from runbook_lib.diagnosis.evidence import Memory
+from runbook_lib.diffs import lines_of
 from runbook_lib.files import bytes_in
 from runbook_lib.gate.reasons import Option, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.openclaw.agents import Agent
 from runbook_lib.openclaw.memory import NOTES_FOLDER
 from runbook_lib.openclaw.prompt import Loaded, prompt_of
-from runbook_lib.openclaw.search import search_of
 from runbook_lib.openclaw.trust import untrusted_files
 from runbook_lib.text import utf8_text
 
@@ -30,11 +31,6 @@ NO_SUCH_SECTION = reason(
     "no_such_section",
     "What --section names is no range of this file's lines, and not exactly one of its headings.",
     "Run again with one of those listed.",
-)
-NO_SEARCH = reason(
-    "search_needed",
-    "This agent's memory search is off, so it could not look up what is moved.",
-    "Switch search on first, or raise agents.defaults.bootstrapMaxChars with `runbook run --layer config --set`.",
 )
 MOVED = reason(
     "lines_moved",
@@ -61,8 +57,8 @@ def propose(situation: Situation) -> Proposal:
         return blocked(NOT_TEXT.about(role, path))
     if path in untrusted_files(install):  # the new note would be trusted
         return blocked(TRUST_FIRST.about(role, path))
-    if not search_of(install, agent).enabled:
-        return blocked(NO_SEARCH.about(agent.role))
+    if unfindable := cannot_search(Memory(install, agent)):
+        return blocked(*unfindable)
 
     sections, lines = sections_of(text), lines_of(text)
     chosen = [_lines_named(asked, sections, len(lines)) for asked in request.sections]
@@ -78,8 +74,7 @@ def propose(situation: Situation) -> Proposal:
     plan = Proposal(losses=last_copies(install, request), remarks=[MOVED.about(role, note, amount=len(going))])
     # The new note comes first, so that no kill can leave the lines nowhere.
     plan.write(note, moved.encode(), "<new note>", Layer.WORKSPACE)
-    plan.write(path, staying.encode(), "<note 1>", Layer.WORKSPACE)
-    plan.diff = "\n".join([f"--- {path}", f"+++ what goes moves to {note}", *unified(text, staying), ""])
+    plan.write_note(path, staying.encode(), "<note 1>", f"what goes moves to {note}")
     return plan
 
 
@@ -110,4 +105,4 @@ def _length(text: str) -> int:
 def _free_name(agent: Agent, name: str) -> Path:
     """Without a date, since search ranks a dated note lower month by month."""
     names = (agent.workspace / NOTES_FOLDER / f"from-{Path(name).stem.lower()}-{number}.md" for number in count(1))
-    return next(path for path in names if not path.exists())
+    return next(path for path in names if not os.path.lexists(path))

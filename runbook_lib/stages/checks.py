@@ -13,7 +13,7 @@ from runbook_lib.gate.reasons import Finding, Reason, reason
 from runbook_lib.gate.vocabulary import ACTIONS
 from runbook_lib.incident.inventory import differing_files
 from runbook_lib.incident.receipts import CheckResult
-from runbook_lib.incident.record import AgentMemory, Diagnosis, Plan, Record
+from runbook_lib.incident.record import AgentMemory, Plan, Record
 from runbook_lib.incident.request import Request
 from runbook_lib.openclaw.gateway import gateway_runs
 from runbook_lib.openclaw.host import CommandTimeoutError, run_limited
@@ -241,7 +241,7 @@ def what_remains(install: Install, record: Record, concerned: Sequence[str]) -> 
     request, opening = record.request, record.diagnosed
     findings = diagnose(install, removed_on_purpose=request.removed_on_purpose, config_accepted=True).findings
     faults = [found for found in findings if found.severity == "fault" and found.code != _UNTRUSTED]
-    unmended = [fault for fault in faults if _counts_against(fault, request, opening)]
+    unmended = [fault for fault in faults if _counts_against(fault, record)]
     remains = Remains(_reasons(unmended), [])
     if others := len(faults) - len(unmended):
         remains.remarks.append(OTHER_FAULTS.about(amount=others))
@@ -294,10 +294,13 @@ def _is_the_complaint(path: str, record: Record) -> bool:
     return not request.wrong_fact and os.path.realpath(path) in record.planned.paths
 
 
-def _counts_against(fault: Finding, request: Request, opening: Diagnosis) -> bool:
+def _counts_against(fault: Finding, record: Record) -> bool:
+    request, opening = record.request, record.diagnosed
     if fault.action and ACTIONS[fault.action].by_choice and fault.action != opening.action:
         return False  # nothing is damaged, and the operator may well leave it so
     same = [found for found in opening.findings if found.code == fault.code and found.agent == fault.agent]
+    if same and record.action.by_choice and fault.paths:  # such an action answers only for the files that it took on
+        return not set(record.planned.paths).isdisjoint(map(os.path.realpath, fault.paths))
     if any(found.layer is opening.layer for found in same):
         return not request.agent or fault.agent in (request.agent, None)
     # A new fault is the action's doing, unless no action mends it: then the fault in hand merely hid it.

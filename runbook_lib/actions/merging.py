@@ -117,6 +117,15 @@ def sections_of(text: str) -> list[Section]:
     return [Section(lines_of(line.text)[0].strip(" #\r\n"), range(line.number, ends[line])) for line in headings]
 
 
+def last_section(text: str) -> str:
+    """The subheading or label under which a line at the note's end would stand, if any."""
+    line, found = _outline(text), ""
+    while line.below:
+        if 1 < (line := line.below[-1]).rank <= _LABEL_RANK:
+            found = line.text.strip()
+    return found
+
+
 def cut_out(text: str, numbers: Set[int]) -> tuple[str, str]:
     """What stays, and the lines with these numbers. Each part has the headings that its lines stood under."""
 

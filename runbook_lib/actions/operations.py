@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Literal, NamedTuple
 
 from runbook_lib import snapshot
+from runbook_lib.actions.merging import last_section
 from runbook_lib.errors import RunbookError
 from runbook_lib.files import (
     bytes_in,
@@ -302,16 +303,17 @@ class Append(Operation):
     path: str
     role: str
     text: str
+    heading: str = ""  # for the lines, where another section would otherwise claim them
 
     def targets(self) -> list[Target]:
         return file_targets(Path(self.path), self.role, Layer.WORKSPACE, "modify", "operator")
 
     def apply(self, job: Job) -> None:
-        if lines := self._lacking(present := bytes_in(path := Path(self.path))):
+        if addition := self._addition(bytes_in(path := Path(self.path))):
             make_folders(path.parent)
             is_new = not path.exists()
             with path.open("ab", buffering=0) as stream:
-                stream.write(_line_end(present) + lines)
+                stream.write(addition)
             sync(path)
             if is_new:
                 own_like(path, path.parent.stat())
@@ -327,8 +329,14 @@ class Append(Operation):
         return Edit(self.path, before, self.added_to(before))
 
     def added_to(self, text: bytes) -> bytes:
-        added = self._lacking(text)
-        return text + _line_end(text) + added if added else text
+        return text + self._addition(text)
+
+    def _addition(self, text: bytes) -> bytes:
+        if not (lines := self._lacking(text)):
+            return b""
+        if self.heading and last_section(text.decode(errors="replace")) not in ("", self.heading):
+            lines = f"\n{self.heading}\n".encode() + lines
+        return _line_end(text) + lines
 
     def _lacking(self, text: bytes) -> bytes:
         present = set(text.splitlines())

@@ -129,7 +129,7 @@ class Proposal:
 
     def append(self, path: Path, text: str, role: str) -> None:
         """Add lines to a note. A note gets one operation, so that undo has one edit to take back."""
-        adding = Append(path=os.path.realpath(path), role=role, text=text)
+        adding = Append(path=os.path.realpath(path), role=role, text=text, heading="## Saved by the operator")
         for number, write in enumerate(self.operations):
             if isinstance(write, Write) and str(write.real) == adding.path:
                 data = adding.added_to(self.contents[write.after])

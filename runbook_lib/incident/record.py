@@ -139,6 +139,7 @@ class Execution(ExecutionReceipt):
     deviations: tuple[Reason, ...] = ()
     memory: tuple[AgentMemory, ...]
     remarks: tuple[Reason, ...] = ()
+    distrusted: dict[str, dict[str, Any]] = {}  # OpenClaw's record of each file that it did not trust beforehand
     moved_aside: bool = False  # what a reset kept was never deleted
     acted: tuple[int, ...] | None = None  # the operations that had taken effect when an undo began, by position
 

@@ -59,6 +59,11 @@ def untrusted_files(install: Install) -> list[Path]:
     return [record.path for record in provenance_of(install) if not record.trusted and record.path.exists()]
 
 
+def distrust_records(install: Install) -> dict[str, dict[str, Any]]:
+    """By path, in a form that an incident can store."""
+    return {str(record.path): record.stored for record in provenance_of(install) if not record.trusted}
+
+
 def is_trust_unknown(install: Install) -> bool:
     """Whether there may be untrusted files that a damaged database no longer names."""
     return install.dialect.records_provenance and is_damaged(install.database)

@@ -28,7 +28,7 @@ from runbook_lib.incident.store import now
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import is_memory_file
 from runbook_lib.openclaw.trial import install_with
-from runbook_lib.openclaw.trust import keep_trusted
+from runbook_lib.openclaw.trust import distrust_records, keep_trusted
 from runbook_lib.paths import owner_among
 from runbook_lib.progress import progress_bar
 from runbook_lib.stages import backup, side_effects, verify
@@ -110,11 +110,11 @@ def _begin(case: Case, install: Install) -> Install:
     side_effects.record_folder_times(case)
     install = _settle(case, install)
     record = case.read()
-    memory = _expected_memory(case, record.planned, install)
+    memory, distrusted = _expected_memory(case, record.planned, install), distrust_records(install)
     if record.execution:
-        case.write(execution=record.execution.but(memory=memory, acted=None, moved_aside=True))
+        case.write(execution=record.execution.but(memory=memory, distrusted=distrusted, acted=None, moved_aside=True))
     else:
-        spend(case, Execution(started_at=now(), memory=memory, moved_aside=True))
+        spend(case, Execution(started_at=now(), memory=memory, distrusted=distrusted, moved_aside=True))
     return install
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.actions import operations_of
@@ -29,7 +29,7 @@ from runbook_lib.incident.record import MemoryFile, Record, Undo, with_sidecars
 from runbook_lib.incident.store import now
 from runbook_lib.openclaw.host import open_for_writing
 from runbook_lib.openclaw.memory import is_canary, memory_files
-from runbook_lib.openclaw.trust import Provenance, keep_trusted, keep_untrusted, provenance_of
+from runbook_lib.openclaw.trust import Provenance, distrust_records, keep_trusted, keep_untrusted
 from runbook_lib.paths import ancestors, anchor, owner_among, owners
 from runbook_lib.progress import progress_bar
 from runbook_lib.stages import probes, side_effects, verify
@@ -199,7 +199,7 @@ def _revert(job: Job, direction: Direction, source: snapshot.Snapshot) -> Revers
 
     # Written first, so that a crash cannot make us forget what had run, or which files OpenClaw distrusted.
     earlier = record.undos[-1].distrusted if record.undos and record.interrupted else {}
-    distrusted = earlier | {str(one.path): one.stored for one in provenance_of(install) if not one.trusted}
+    distrusted = (_distrust_returning(job) if direction == "undo" else {}) | earlier | distrust_records(install)
     entry = Undo(
         direction=direction,
         started_at=now(),
@@ -228,6 +228,15 @@ def _revert(job: Job, direction: Direction, source: snapshot.Snapshot) -> Revers
     case.write(undos=(*record.undos, entry.but(finished_at=now())))
     tell_neighbours(record)
     return reversal
+
+
+def _distrust_returning(job: Job) -> dict[str, dict[str, Any]]:
+    """The operator may have trusted a note since, but not with the lines that the action had taken out of it."""
+    if not (records := job.execution.distrusted):
+        return {}
+    edits = filter(None, (operation.edit(job) for operation in acted(job)))
+    regaining = {edit.path for edit in edits if set(edit.before.splitlines()) - set(edit.after.splitlines())}
+    return {path: stored for path, stored in records.items() if os.path.realpath(path) in regaining}
 
 
 def _apply(job: Job, reversal: Reversal, source: snapshot.Snapshot, saved: snapshot.Snapshot) -> None:

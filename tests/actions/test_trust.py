@@ -8,6 +8,7 @@ from runbook_lib.openclaw.trust import untrusted_files
 from runbook_lib.stages import undo
 from runbook_lib.training import faults
 from runbook_lib.training.drills import take_snapshot
+from tests.stages.test_verify import distrust
 
 
 def loaded(turn):
@@ -68,3 +69,15 @@ def test_an_untrusted_file_stays_so_unless_the_plan_says_otherwise(desk):
     shutil.copy(distrusting, sandbox.state_database)
     undo.revert(case, "undo")
     assert untrusted_files(case.resolve()) == [memory]
+
+
+def test_an_undo_that_brings_distrusted_lines_back_brings_the_distrust_back(desk):
+    memory = desk.workspace / "MEMORY.md"
+    memory.write_text(memory.read_text() + f"- The {faults.WRONG_FACT}.\n")
+    distrust(desk, "MEMORY.md")
+    cleaned = desk.repaired(layer="workspace", wrong_fact=faults.WRONG_FACT)
+    desk.repaired(action="trust_file")
+    assert untrusted_files(cleaned.resolve()) == []
+    undo.revert(cleaned, "undo")
+    assert faults.WRONG_FACT in memory.read_text()
+    assert untrusted_files(cleaned.resolve()) == [memory]

@@ -1,5 +1,6 @@
 """Ways in which an incident could lose something, or end with the wrong words, across several actions."""
 
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -9,7 +10,7 @@ from runbook_lib.errors import GateClosed, RunbookError
 from runbook_lib.incident import approval
 from runbook_lib.incident.retention import Policy, reasons_to_keep, stored_snapshots
 from runbook_lib.incident.store import now
-from runbook_lib.stages import execute, undo, verify
+from runbook_lib.stages import backup, execute, undo, verify
 from runbook_lib.stages.checks import what_remains
 from runbook_lib.training import faults
 
@@ -78,3 +79,11 @@ def test_a_mistyped_canary_or_command_shows_before_approval(desk):
     assert own <= desk.blockers(**reset, canary="Thursdayz", outcome_check="./no-such-script --now").keys()
     assert "outcome_check_unusable" in desk.blockers(**reset, outcome_check="test 'a")
     assert not own & desk.blockers(**reset, canary="Thursdays", outcome_check="A=1 test -d .").keys()
+
+
+def test_a_workspace_that_is_a_loop_of_links_stops_a_run_by_name(desk):
+    shutil.rmtree(desk.workspace)
+    desk.workspace.symlink_to(desk.workspace.name)
+    backup.back_up(case := desk.planned())
+    (problem,) = case.read().backup.problems
+    assert (case.assess().state, str(desk.workspace) in problem.detail) == ("backup_unverified", True)

@@ -269,3 +269,15 @@ def test_a_rollback_to_a_version_also_removes_the_notes_that_it_lacks(desk, kind
 )
 def test_a_rollback_that_cannot_work_is_refused_by_name(desk, asked, code):
     assert list(desk.blockers(rollback=True, **asked)) == [code]
+
+
+def test_a_note_that_a_rollback_removed_and_the_agent_began_anew_keeps_both_texts_through_undo(desk):
+    label = label_of(take_snapshot(desk.sandbox).archive)
+    (note := desk.workspace / "memory/new.md").write_text("- Morning.\n")
+    case = desk.repaired(rollback=True, source=label)
+    undo.revert(case, "undo")
+    undo.revert(case, "redo")
+    assert not note.exists()
+    note.write_text("- Evening.\n")
+    undo.revert(case, "undo")
+    assert note.read_text() == "- Morning.\n- Evening.\n"

@@ -267,11 +267,12 @@ def _obstacles(install: Install, needle: Needle, going: Sequence[Trace]) -> Iter
 def _survivors(install: Install, needle: Needle, traces: Sequence[Trace]) -> Iterator[Reason]:
     left = [trace for trace in traces if not trace.must_go and not trace.may_be_chance]
     tables = [f"{trace.path}: {table}" for trace in traces if trace.kind == "database" for table in trace.kept]
+    unmounted = ["The container's logs, and its files outside the mounts"] if install.host.address else []
     groups = {
         IN_GIT: [str(workspace) for workspace in repositories_with(install, needle)],
         IN_SETTINGS: [*(one.path for one in left if one.kind == "settings" and not one.unreadable), *tables],
         IN_OTHER_FILES: [one.path for one in left if one.kind == "other" and not one.unreadable],
-        NOT_SEARCHED: [one.path for one in left if one.unreadable],
+        NOT_SEARCHED: [*(one.path for one in left if one.unreadable), *unmounted],
     }
     return (why.listing(places) for why, places in groups.items() if places)
 

@@ -35,6 +35,7 @@ _PATH_VARIABLES = (
 _CHOOSERS = ("HOME", "OPENCLAW_PROFILE", *_PATH_VARIABLES)
 STATE_NAMES = (".openclaw", ".clawdbot")
 SHARED_DATABASE = "<shared database>"  # its role
+SHARED_DATABASE_FILE = "state/openclaw.sqlite"  # in the state folder
 MIGRATED_FILES = ("AGENTS.md", "TOOLS.md", "HEARTBEAT.md", "openclaw-workspace-state.json")  # in a workspace
 _CONFIG_NAMES = ("openclaw.json", "clawdbot.json")
 _QUIET = {"NO_COLOR": "1", "OPENCLAW_NO_AUTO_UPDATE": "1"}
@@ -65,7 +66,7 @@ class Install:
 
     @property
     def database(self) -> Path:
-        return self.state / "state/openclaw.sqlite"
+        return self.host.paths.to_host(self.inside(self.state) / SHARED_DATABASE_FILE)
 
     @property
     def databases(self) -> dict[Path, str]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runbook_lib.openclaw.databases import UNREADABLE, read_only
-from runbook_lib.openclaw.install import Install
+from runbook_lib.openclaw.install import SHARED_DATABASE_FILE, Install
 from runbook_lib.places import scratch_folder
 
 # A config may name installed plugins. These folders hold them, and the shared database lists them.
@@ -43,7 +43,7 @@ def verdict_on(install: Install, files: Mapping[Path, bytes]) -> tuple[bool | No
     """What `OpenClaw.validate` would say then."""
     with _mirrored(install, files) as (install, top, config):
         state = top / "trial-state"
-        (database := state / install.database.relative_to(install.state)).parent.mkdir(parents=True)
+        (database := state / SHARED_DATABASE_FILE).parent.mkdir(parents=True)
         if plugins := [name for name in _PLUGIN_FOLDERS if (install.state / name).is_dir()]:
             for name in plugins:
                 (state / name).symlink_to(install.inside(install.state) / name)

@@ -12,7 +12,7 @@ from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
 from runbook_lib.openclaw.gateway import active_service, start_service, stop_service, writers
 from runbook_lib.openclaw.install import locate
-from runbook_lib.stages import undo
+from runbook_lib.stages import execute, undo
 from runbook_lib.training import faults
 from runbook_lib.training.contained import STATE
 from runbook_lib.training.drills import approve_in_sandbox, inside
@@ -21,10 +21,11 @@ from tests.command import ask, contents, runbook
 from tests.incidents import READ_ONLY_OPENCLAW, at_approval
 
 IDLE = {"command": "sleep 900"}
-# It empties the state folder as the real one does, and then hangs.
+# As the real one does, it empties the state folder and exits with 1. In between it waits for a signal.
 HANGS = READ_ONLY_OPENCLAW.replace(
     "  *) exit 1",
-    "  reset*) rm -rf ~/.openclaw/*; touch /stand-in/deleted; until [ -e /stand-in/go ]; do sleep 0.2; done ;;\n"
+    "  reset*) [ -e /stand-in/fail ] && exit 1; rm -rf ~/.openclaw/*; touch /stand-in/deleted\n"
+    "    until [ -e /stand-in/go ]; do sleep 0.2; done; exit 1 ;;\n"
     "  *) exit 1",
 )
 
@@ -134,6 +135,26 @@ def test_after_a_kill_in_the_middle_of_a_reset_undo_waits_for_it_and_starts_the_
         recreate(box, {STATE: sandbox.root / "cwd"})
         with pytest.raises(RunbookError, match="other mounts"):
             undo.revert(Case(case.id), "redo")
+
+
+@pytest.mark.parametrize(
+    ("signal_file", "failures"), [("go", set()), ("fail", {"reset_failed", "planned_not_removed"})]
+)
+def test_a_reset_that_exits_with_1_is_judged_by_the_disk(make_sandbox, contain, signal_file, failures):
+    box = contain(sandbox := make_sandbox(agents=2))
+    (with_stand_in(box) / signal_file).touch()
+    box.ask("start", box.name)
+    before = contents(*sandbox.workspaces.values())
+    with inside(sandbox):
+        case = at_approval(openclaw="/stand-in/openclaw", keep="config")
+        approve_in_sandbox(sandbox, case)
+        execute.act(case)
+        assert {deviation.code for deviation in case.read().execution.deviations} == failures
+        assert contents(*sandbox.workspaces.values()) == (before if failures else {})
+        assert [folder.stat().st_uid for folder in sandbox.workspaces.values()] == [box.user[0]] * 2
+        assert status(box) == "running"
+        undo.revert(case, "undo")
+    assert contents(*sandbox.workspaces.values()) == before
 
 
 def test_a_command_that_times_out_takes_its_one_off_container_with_it(box):

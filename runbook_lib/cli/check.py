@@ -186,7 +186,7 @@ def _key(finding: "Finding") -> str:
 
 def _telling(trails: "list[Trail]") -> "list[Trail]":
     """The agents that have the phrase anywhere."""
-    return [trail for trail in trails if trail.saved or trail.indexed or any(trail.chats or ())]
+    return [trail for trail in trails if trail.saved or trail.indexed or (trail.chats and trail.chats.earlier)]
 
 
 def _trail(trail: "Trail", *, wanted: bool) -> Iterator[str]:

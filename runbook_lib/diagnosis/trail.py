@@ -15,7 +15,7 @@ from runbook_lib.files import children
 from runbook_lib.gate.findings import as_cause
 from runbook_lib.gate.phrase import UNSPACED, Line, Phrase, plain
 from runbook_lib.gate.reasons import Finding, Option
-from runbook_lib.openclaw.chats import Mentions, lines_with, mentions
+from runbook_lib.openclaw.chats import Mentions, mentions
 from runbook_lib.openclaw.copies import dreaming_backups
 from runbook_lib.openclaw.index import indexed_chats
 from runbook_lib.openclaw.memory import is_canary, memory_files, read_note
@@ -63,11 +63,11 @@ class Trail:
         # A long line is cut into chunks at any point, even within a word.
         index, joined = self.memory.index, self.phrase.text.replace(" ", "")
         names = (name for name in index.chunks if not is_canary(name))
-        texts = {name: plain(index.text(name)) for name in names}
+        texts = {name: index.text(name) for name in names}
         return [
             name
             for name, text in texts.items()
-            if self.phrase.is_in(text) or (name in self.saved and joined in text.replace(" ", ""))
+            if self.phrase.is_in(text) or (name in self.saved and joined in plain(text).replace(" ", ""))
         ]
 
     @cached_property
@@ -120,7 +120,12 @@ class Trail:
 
     @cached_property
     def chats(self) -> Mentions | None:
-        return mentions(self.memory.agent, self.phrase)
+        if self.saved:
+            return mentions(self.memory.agent, self.phrase)
+        from runbook_lib.diagnosis.near import stems
+
+        # The chats are most of what is read, so one pass also picks the messages that may come near.
+        return mentions(self.memory.agent, self.phrase, stems(self.phrase))
 
     @cached_property
     def indexed_chats(self) -> list[Line]:
@@ -272,14 +277,14 @@ def _only_said(trail: Trail) -> Iterator[Finding]:
 
 
 def _near(option: str, trails: Sequence[Trail], *, with_chats: bool) -> list[Finding]:
-    from runbook_lib.diagnosis.near import nearest, stems  # loading the ranking would slow every check
+    from runbook_lib.diagnosis.near import nearest  # loading the ranking would slow every check
 
     phrase = trails[0].phrase
     lines = [line for trail in trails for line in trail.candidates()]
     if with_chats:
-        lines += (line for trail in trails for line in lines_with(trail.memory.agent, stems(phrase)))
+        lines += (line for trail in trails if trail.chats for line in trail.chats.with_words)
     best = nearest(phrase, (line for line in lines if not phrase.is_in(line.text)))
-    options = tuple(Option(label=f"I mean: {line.text.strip()}", request={option: line.text.strip()}) for line in best)
+    options = tuple(Option.model_construct(label=f"I mean: {line.text}", request={option: line.text}) for line in best)
     return [quoting(found(f"{option}_near_match", INSTALL), best).but(options=options)] if best else []
 
 

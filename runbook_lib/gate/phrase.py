@@ -28,7 +28,11 @@ class Line(NamedTuple):
 
 def plain(text: str) -> str:
     """Case, line breaks and Markdown emphasis do not make another phrase."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().replace("*", "").replace("`", "").split())
+    return " ".join(_unstyled(text).split())
+
+
+def _unstyled(text: str) -> str:
+    return unicodedata.normalize("NFC", text).lower().replace("*", "").replace("`", "")
 
 
 def excerpt(line: str, around: str) -> str:
@@ -57,13 +61,16 @@ class Phrase:
         after = r"(?![.,]?\d)" if self.text[-1].isdigit() else "(?:e?s)?(?![a-z0-9])" * ("a" <= self.text[-1] <= "z")
         self._whole = re.compile(before + re.escape(self.text) + after)
         self._start = re.compile(f"{before}{re.escape(self.text)}(?=({_TOKEN.pattern}))")
+        self._longest = max(self.text.split(" "), key=len)
         self._last_token = _TOKEN.findall(self.text[::-1])[0][::-1]
 
     def is_in(self, text: str) -> bool:
+        if self._longest not in _unstyled(text):  # most texts end here, at a fifth of the cost
+            return False
         return self.text in (flat := plain(text)) and bool(self._whole.search(flat) or self._starts_a_key(flat))
 
-    def may_be_in(self, data: bytes) -> bool:
-        lower = data.lower()
+    def may_be_in(self, data: bytes, *, is_lower: bool = False) -> bool:
+        lower = data if is_lower else data.lower()
         return all(mark in lower for mark in self._marks)
 
     def lines_in(self, place: str, text: str) -> list[Line]:

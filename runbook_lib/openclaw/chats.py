@@ -50,6 +50,7 @@ class Mentions(NamedTuple):
     current: list[str]  # the keys of the sessions whose current history holds the phrase
     earlier: list[str]  # transcripts that hold it, by file name or session id
     lines: list[Line]  # the first in each of them
+    with_words: list[Line]  # of the latest messages that hold one of the words that were asked for
 
 
 class FailedSearch(NamedTuple):
@@ -113,14 +114,18 @@ def failed_search(agent: Agent, entry: Entry) -> FailedSearch | None:
     return None
 
 
-def mentions(agent: Agent, phrase: Phrase) -> Mentions | None:
-    """Where a phrase was said; None if only chats that cannot be read might hold it."""
-    found, all_read = Mentions([], [], []), True
+def mentions(agent: Agent, phrase: Phrase, words: Sequence[bytes] = ()) -> Mentions | None:
+    """Where a phrase or any of these lower-case words was said; None if only unreadable chats might hold the phrase."""
+    found, all_read, left = Mentions([], [], [], []), True, dict.fromkeys(words, _MESSAGES_PER_WORD)
     try:
         for name, key, text in _transcripts(agent):
-            all_read = all_read and text is not None
-            lines = text.split(b"\n") if text and phrase.may_be_in(text) else []
-            texts = ((number, _text(json_of(line))) for number, line in enumerate(lines, 1) if phrase.may_be_in(line))
+            all_read, lower = all_read and text is not None, (text or b"").lower()
+            wanted = [word for word in words if left[word] > 0 and word in lower]
+            may_hold = phrase.may_be_in(lower, is_lower=True)
+            lines = text.split(b"\n") if text and (may_hold or wanted) else []
+            found.with_words.extend(_lines_with(f"chat {key or name}", lines, wanted, left) if wanted else ())
+            numbered = enumerate(lines if may_hold else (), 1)
+            texts = ((number, _text(json_of(line))) for number, line in numbered if phrase.may_be_in(line))
             if first := next(((number, said) for number, said in texts if phrase.is_in(said)), None):
                 is_current = key and any(phrase.is_in(_text(event)) for event in _spoken(lines))
                 place = f"chat {key or name}" if is_current else f"earlier in chat {key or name}"
@@ -133,20 +138,13 @@ def mentions(agent: Agent, phrase: Phrase) -> Mentions | None:
     return found if all_read or found.earlier else None
 
 
-def lines_with(agent: Agent, words: Sequence[bytes]) -> Iterator[Line]:
-    """What was said in the latest messages that hold any of these lower-case words."""
-    left = dict.fromkeys(words, _MESSAGES_PER_WORD)
-    with suppress(*_FAILURES):
-        for name, key, text in _transcripts(agent):
-            lower = (text or b"").lower()
-            wanted = [word for word in words if left[word] > 0 and word in lower]
-            for number, line in enumerate(text.split(b"\n") if text and wanted else (), 1):
-                if held := [word for word in wanted if left[word] > 0 and word in line.lower()]:
-                    left |= {word: left[word] - 1 for word in held}
-                    if dig(event := json_of(line), "message.role") in ("user", "assistant"):
-                        yield from (Line(f"chat {key or name}", number, said) for said in _text(event).splitlines())
-            if not any(left.values()):
-                return
+def _lines_with(place: str, lines: list[bytes], words: list[bytes], left: dict[bytes, int]) -> Iterator[Line]:
+    """`left` counts down the messages that each word may still bring."""
+    for number, line in enumerate(lines, 1):
+        if held := [word for word in words if left[word] > 0 and word in line.lower()]:
+            left |= {word: left[word] - 1 for word in held}
+            if dig(event := json_of(line), "message.role") in ("user", "assistant"):
+                yield from (Line(place, number, said) for said in _text(event).splitlines())
 
 
 def _text(event: Any) -> str:

@@ -83,7 +83,7 @@ def _gaps(memory: Memory) -> Iterator[str]:
 
 def _allowances(memory: Memory) -> Iterator[Allowance]:
     agent, files = memory.agent.id, memory.prompt
-    used = sum(min(file.length, file.allowance) for file in files.values() if not file.refused)
+    used = sum(file.used for file in files.values())
     yield Allowance(agent, None, used, allowance_of(memory.install, memory.agent))
     for name in MEMORY_FILES:
         if name in files and not files[name].refused:

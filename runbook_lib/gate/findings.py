@@ -230,7 +230,7 @@ _ROWS = (
          "The wrong fact is gone from the Markdown, but search still finds it.", _REINDEX, "files"),
     _row("wrong_fact_in_indexed_chat", Layer.INDEX, "fault", None,
          "The wrong fact is in an earlier chat that is indexed, and a reindex would read that chat again.",
-         "`openclaw memory forget --agent AGENT --session ID` takes that chat out of the index for good.", "chats"),
+         "`runbook forget` asks for the phrase, and takes it out of every chat, note and index.", "chats"),
     _row("wrong_fact_in_chat", Layer.SESSION, "fault", "new_session",
          "The wrong fact is in the history of a current chat.",
          "`runbook run` saves the decisions that you give, then starts that chat afresh.", "chats"),

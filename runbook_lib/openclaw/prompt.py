@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,13 @@ _TOTAL_ALLOWANCE = 60_000
 _SMALLEST_ALLOWANCE = 64
 _LARGEST_FILE_BYTES = 2 * 2**20
 _HEAD_SHARE = 0.75
+# Of an AGENTS.md that is too long, the start, the end and a digest of its rules each get a share.
+_INSTRUCTIONS, _INSTRUCTION_SHARES, _LONGEST_RULE = "AGENTS.md", (0.45, 0.15, 0.35), 240
+_RULES = (  # the first kind is served first
+    re.compile(r"\b(agents\.md|scoped|required|must|never|do not|security|secret|credential)\b", re.I),
+    re.compile(r"^(#{1,6}|[-*+]|\d+[.)]) |\b(owner|test|validation|command|commit|push|github|pr)\b", re.I),
+)
+_REMARKS, _DIGEST_REMARKS = 116, 68  # about as many characters say what was left out
 _WIDE = "utf-16-le"  # JavaScript counts characters in these units
 
 
@@ -37,6 +45,11 @@ class Loaded(NamedTuple):
     head: str  # all of the file, if it fits
     tail: str = ""
     refused: bool = False  # for its form
+    spare: int = 0  # characters of its allowance that a cut leaves to the later files
+
+    @property
+    def used(self) -> int:
+        return 0 if self.refused else min(self.length, self.allowance) - self.spare
 
     @property
     def cut(self) -> bool:
@@ -92,10 +105,13 @@ def prompt_of(
         own = install.dialect.user_allowance if name == "USER.md" else None
         allowance = min(each, own or each, left) if left >= _SMALLEST_ALLOWANCE else 0
         had, given = report.files.get(name, (0, 0)) if report and report.knows(path) else (0, 0)
-        if had == length and 0 < given < min(length, allowance) - _SMALLEST_ALLOWANCE:
-            allowance = given  # files that a hook adds take their share too
-        prompt[name] = Loaded(length, allowance, *_kept(name, wide, allowance))
-        left -= min(length, allowance)
+        if name == _INSTRUCTIONS and length > allowance > 0:
+            prompt[name] = _digested(wide, allowance, given if had == length else 0)
+        else:
+            if had == length and 0 < given < min(length, allowance) - _SMALLEST_ALLOWANCE:
+                allowance = given  # files that a hook adds take their share too
+            prompt[name] = Loaded(length, allowance, *_kept(name, wide, allowance))
+        left -= prompt[name].used
     return prompt
 
 
@@ -216,3 +232,18 @@ def _kept(name: str, wide: bytes, allowance: int) -> tuple[str, str]:
         room = max(0, allowance - len(f"{remark}{length}") - 5)
         head, tail = int(room * _HEAD_SHARE), int(room * (1 - _HEAD_SHARE))
     return wide[: 2 * head].decode(_WIDE, "ignore"), wide[2 * (length - tail) :].decode(_WIDE, "ignore")
+
+
+def _digested(wide: bytes, allowance: int, given: int) -> Loaded:
+    """The digest counts as part of the tail. `given` is what a report says that it all came to, if there is one."""
+    head, tail, room = (int(allowance * share) for share in _INSTRUCTION_SHARES)
+    lines = [" ".join(line.split())[:_LONGEST_RULE] for line in wide.decode(_WIDE).split("\n")]
+    chosen: dict[int, str] = {}
+    for rule in _RULES:
+        for number, line in enumerate(lines):
+            if number not in chosen and len(line) <= room and rule.search(line):
+                chosen[number], room = line, room - len(line) - 1
+    digest = "".join(f"{chosen[number]}\n" for number in sorted(chosen))
+    used = given or head + tail + len(digest) + _REMARKS + _DIGEST_REMARKS * bool(digest)
+    start, end = wide[: 2 * head].decode(_WIDE, "ignore"), wide[len(wide) - 2 * tail :].decode(_WIDE, "ignore")
+    return Loaded(len(wide) // 2, allowance, start, digest + end, spare=max(0, allowance - used))

@@ -20,6 +20,7 @@ from runbook_lib.openclaw.host import CommandTimeoutError, run_limited
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import read_text
 from runbook_lib.openclaw.policy import agent_in, chat_of
+from runbook_lib.paths import owners
 from runbook_lib.stages.probes import Probe
 
 _AGAIN = "then `runbook resume {id}`, which repeats only the checks."
@@ -299,9 +300,9 @@ def _counts_against(fault: Finding, record: Record) -> bool:
     if fault.action and ACTIONS[fault.action].by_choice and fault.action != opening.action:
         return False  # nothing is damaged, and the operator may well leave it so
     same = [found for found in opening.findings if found.code == fault.code and found.agent == fault.agent]
-    if same and record.action.by_choice and fault.paths:  # such an action answers only for the files that it took on
-        return not set(record.planned.paths).isdisjoint(map(os.path.realpath, fault.paths))
     if any(found.layer is opening.layer for found in same):
+        if record.action.by_choice and fault.paths:  # such an action answers only for the files that it took on
+            return bool(owners(map(os.path.realpath, fault.paths), record.planned.paths))
         return not request.agent or fault.agent in (request.agent, None)
     # A new fault is the action's doing, unless no action mends it: then the fault in hand merely hid it.
     return not same and fault.certain and fault.action is not None

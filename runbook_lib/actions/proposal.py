@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -12,11 +12,11 @@ from runbook_lib.diagnosis.damage import loss_findings
 from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.diffs import diff_of
 from runbook_lib.files import bytes_in, is_readable
-from runbook_lib.gate.reasons import Finding, Reason, reason
+from runbook_lib.gate.reasons import Finding, Option, Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.versions import Versions
-from runbook_lib.openclaw.agents import guess_config
+from runbook_lib.openclaw.agents import Agent, guess_config
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.reset import onboarding_commands
 from runbook_lib.openclaw.trust import is_trust_unknown, untrusted_files
@@ -25,6 +25,7 @@ from runbook_lib.text import text_to_compare
 NOTHING_TO_DO = reason(
     "nothing_would_change", "This action would change nothing.", "`runbook check` says what is wrong."
 )
+WHICH_AGENT = reason("no_agent_chosen", "Several agents could be meant.", "Run again with --agent ID as well.")
 NO_SEARCH = reason(
     "search_needed",
     "These lines would lie outside the agent's prompt, and it cannot search its notes.",
@@ -141,6 +142,10 @@ class Proposal:
 
 def blocked(*blockers: Reason) -> Proposal:
     return Proposal(blockers=list(blockers))
+
+
+def which_agent(agents: Iterable[Agent]) -> Reason:
+    return WHICH_AGENT.offering(Option(label=f"--agent {one.id}", request={"agent": one.id}) for one in agents)
 
 
 def last_copies(

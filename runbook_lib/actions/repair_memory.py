@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from runbook_lib.actions.merging import lost_lines, merged, statements, without
 from runbook_lib.actions.new_session import also_in_chats
-from runbook_lib.actions.proposal import NOT_TEXT, Proposal, Situation, blocked, last_copies
+from runbook_lib.actions.proposal import NOT_TEXT, Proposal, Situation, blocked, last_copies, which_agent
 from runbook_lib.actions.save_fact import plan_saving
 from runbook_lib.files import bytes_in, is_readable
 from runbook_lib.gate.phrase import Phrase
@@ -28,9 +28,6 @@ WHICH_FILE = reason(
     "The files do not show which note is wrong.",
     "Name it in a new `runbook run --symptom wrong_note --file NAME`, or give --fact or --wrong-fact. "
     "--from FILE puts your own text in its place.",
-)
-WHICH_AGENT = reason(
-    "no_agent_chosen", "Several agents could be meant by this file name.", "Run again with --agent ID as well."
 )
 NOT_MEMORY = reason(
     "file_outside_memory",
@@ -191,8 +188,7 @@ def _named(plan: Proposal, situation: Situation, given: str) -> Note | None:
         likely = [note for note in fitting if note.path.exists() or any(situation.versions.of(note.path))] or fitting
     if len({note.path for note in likely}) == 1:
         return likely[0]
-    agents = (Option(label=f"--agent {note.agent.id}", request={"agent": note.agent.id}) for note in likely)
-    plan.blockers.append(WHICH_AGENT.offering(agents) if likely else NOT_MEMORY.about(detail=given))
+    plan.blockers.append(which_agent(note.agent for note in likely) if likely else NOT_MEMORY.about(detail=given))
     return None
 
 

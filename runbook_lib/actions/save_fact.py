@@ -1,11 +1,10 @@
 """Saves to an agent's memory what was only ever said in a chat, in the words that the operator gives."""
 
 from runbook_lib.actions.new_session import save_decisions
-from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies
-from runbook_lib.gate.reasons import Option, reason
+from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies, which_agent
+from runbook_lib.gate.reasons import reason
 
 NOTHING_GIVEN = reason("nothing_to_save", "You gave no line to save.", "Run again with --save TEXT.")
-WHICH_AGENT = reason("no_agent_chosen", "Several agents could be meant.", "Run again with --agent ID as well.")
 
 
 def propose(situation: Situation) -> Proposal:
@@ -23,7 +22,6 @@ def plan_saving(plan: Proposal, situation: Situation) -> None:
     agents = [agent for agent in install.agents if agent.id in ({request.agent} if request.agent else told)]
     agent, *others = agents or install.agents
     if others:
-        offers = (Option(label=f"--agent {one.id}", request={"agent": one.id}) for one in (agent, *others))
-        plan.blockers.append(WHICH_AGENT.offering(offers))
+        plan.blockers.append(which_agent([agent, *others]))
     else:
         save_decisions(plan, situation, agent)

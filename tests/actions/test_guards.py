@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from runbook_lib.actions import operations_of
+from runbook_lib.actions import operations, operations_of
 from runbook_lib.errors import GateClosed, RunbookError
 from runbook_lib.incident import approval
 from runbook_lib.incident.retention import Policy, reasons_to_keep, stored_snapshots
@@ -87,3 +87,15 @@ def test_a_workspace_that_is_a_loop_of_links_stops_a_run_by_name(desk):
     backup.back_up(case := desk.planned())
     (problem,) = case.read().backup.problems
     assert (case.assess().state, str(desk.workspace) in problem.detail) == ("backup_unverified", True)
+
+
+@pytest.mark.parametrize("way_on", [execute.act, lambda case: undo.revert(case, "undo")])
+def test_a_config_repair_that_was_cut_short_leaves_no_copy_of_the_config(desk, monkeypatch, way_on):
+    before = set(desk.sandbox.state.iterdir())
+    case = desk.approved(layer="config", settings=["gateway.port=19999"])
+    with monkeypatch.context() as killed, pytest.raises(ZeroDivisionError):
+        killed.setattr(operations, "_settle", lambda *_: 1 / 0)
+        execute.act(case)
+    assert set(desk.sandbox.state.iterdir()) > before
+    way_on(case)
+    assert set(desk.sandbox.state.iterdir()) == before

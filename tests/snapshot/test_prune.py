@@ -126,4 +126,3 @@ def test_it_names_lost_undos_spares_what_is_needed_and_then_drops_the_secrets():
     answer("prune", "--keep", "0", "--yes")
     assert not finished.staged.exists()
     assert "4711" not in (finished.folder / "record.json").read_text()
-    # FORGET assert "4711" not in (finished.folder / "record.json").read_text()

@@ -220,6 +220,8 @@ class Story:
             self.check(going, undoing=command == "undo")
             if killed and chance.random() < 0.5:
                 self.someone_writes()
+            if killed and chance.random() < 0.15:
+                self.prune()
             if killed and may_give_up and rig.record()["execution"] and chance.random() < 0.3:
                 return self.command("undo", going)
             if not killed:

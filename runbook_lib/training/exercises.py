@@ -23,7 +23,7 @@ from runbook_lib.report.document import Table, as_view
 from runbook_lib.report.widgets import Panel
 from runbook_lib.report.words import STATES, Mark, View, box, inline, paragraph, stack
 from runbook_lib.training.lessons import rebuilt, recording
-from runbook_lib.training.stories import COMPLAINTS, REMEDIES, STORIES
+from runbook_lib.training.stories import COMPLAINTS, REMEDIES, STORIES, WISHES
 
 _BLANK = View("", "")
 _FRAME = "1px solid rgba(128,128,128,0.45)"
@@ -136,6 +136,12 @@ def which_action(layer: str) -> Question:
         for action, reply in REMEDIES[Layer(layer)].items()
     }
     return Question("Which action do you take first?", answers)
+
+
+def which_command(wish: str) -> Question:
+    granted_by, replies = WISHES[wish]
+    answers = {command: Answer(command == granted_by, reply) for command, reply in replies.items()}
+    return Question("Which command is enough, and does no more?", answers)
 
 
 def predict(story: str) -> Question:

@@ -97,6 +97,7 @@ def actions() -> Table:
             listed((LAYERS[layer] for layer in action.permitted_by), "or"),
         )
         for name, action in ACTIONS.items()
+        if not action.by_choice
     ]
     return Table(("Action", "Kind", "What it does", "Refused, unless the fault is in"), rows)
 

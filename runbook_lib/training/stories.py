@@ -1,6 +1,6 @@
 """What the lessons say to each answer: the fact in the story that decides the matter.
 
-Which answer is right is not written here. The diagnosis and the gate work that out.
+Which answer is right is written here only for the wishes. Elsewhere the diagnosis and the gate work that out.
 """
 
 from collections.abc import Mapping
@@ -64,6 +64,44 @@ REMEDIES = {
         "config": "The ruined file is a database, and this would leave it as it is. It would only cost you the config.",
         "full": "Only one database is ruined. This would get rid of it, with all else, so it is the last thing to try.",
     },
+}
+
+
+class Wish(NamedTuple):
+    granted_by: str
+    replies: Mapping[str, str]  # by command
+
+
+FORGET, WIPE, ROLLBACK, FULL = "runbook forget", "runbook wipe", "runbook rollback", "openclaw reset --scope full"
+WISHES = {
+    "pasted_key": Wish(
+        FORGET,
+        {
+            FORGET: "It is one phrase, and it lies in a chat, a note and the index. Get a new key first all the same: "
+            "the model's provider has seen this one.",
+            WIPE: "Only the key has to go. This would take the months of garden notes with it.",
+            ROLLBACK: "That puts back notes only. You pasted the key into a chat, and it would stay there.",
+            FULL: "Only the key has to go. This would take both agents' notes, and your settings too.",
+        },
+    ),
+    "tidied_notes": Wish(
+        ROLLBACK,
+        {
+            FORGET: "You cannot name every wrong line, and removing lines would not bring the right ones back.",
+            WIPE: "Yesterday's notes were good, and you want them back. This would leave the agent with none.",
+            ROLLBACK: "You know when the notes were last good. `runbook history` shows which versions there are.",
+            FULL: "You want yesterday's notes back, and a reset brings nothing back.",
+        },
+    ),
+    "new_project": Wish(
+        WIPE,
+        {
+            FORGET: "There is no one phrase to give it: all of the old project has to go.",
+            WIPE: "All that one agent knows has to go, while its settings and the other agent stay.",
+            ROLLBACK: "The old project is in its chats too, and this puts back notes only.",
+            FULL: "The main agent has to keep its notes, and this deletes those of every agent.",
+        },
+    ),
 }
 
 

@@ -8,7 +8,8 @@ from runbook_lib.gate.rules import FLAGS
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.training import exercises
 from runbook_lib.training.lessons import FOLDER, compare_hashes, rebuilt, recording
-from runbook_lib.training.stories import COMPLAINTS, REMEDIES, STORIES
+from runbook_lib.training.stories import COMPLAINTS, REMEDIES, STORIES, WISHES
+from tests.command import runbook
 
 
 def right(question):
@@ -37,6 +38,12 @@ def test_deleting_the_config_is_not_said_to_mend_a_database():
     assert right(question).endswith("(repair_database)")
 
 
+def test_each_wish_is_granted_by_a_command_of_its_own_that_exists():
+    commands = [right(exercises.which_command(wish)).removeprefix("runbook ") for wish in WISHES]
+    assert commands == ["forget", "rollback", "wipe"]
+    assert all(f"runbook {command}" in runbook(command, "--help", code=0).stdout for command in commands)
+
+
 def test_a_prediction_is_told_the_fact_that_decides():
     question = exercises.predict("last_nights_archive")
     for label, answer in question.answers.items():
@@ -45,7 +52,11 @@ def test_a_prediction_is_told_the_fact_that_decides():
 
 
 def test_no_reply_is_a_stock_sentence():
-    tables = [*COMPLAINTS.values(), *REMEDIES.values(), *(story.replies for story in STORIES.values())]
+    tables = [
+        *COMPLAINTS.values(),
+        *REMEDIES.values(),
+        *(story.replies for story in (*STORIES.values(), *WISHES.values())),
+    ]
     replies = [reply for table in tables for reply in table.values()]
     assert len(set(replies)) == len(replies)
 

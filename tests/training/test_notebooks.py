@@ -77,7 +77,7 @@ def test_bad_usage_is_refused_before_anything_is_set_up(arguments):
 
 
 def test_a_learner_works_through_a_lesson_in_jupyterlab(chromium, tmp_path):
-    with jupyterlab(chromium, ["learn"], dict(os.environ), tmp_path, height=4200) as lab:
+    with jupyterlab(chromium, ["learn"], dict(os.environ), tmp_path, height=5600) as lab:
         lab.open("2_narrowest_scope.ipynb")
         page = lab.notebook
         expect(page).to_contain_text("What to take away")
@@ -95,8 +95,9 @@ def test_a_learner_works_through_a_lesson_in_jupyterlab(chromium, tmp_path):
         for number, wrong, right, reason in (
             (0, "(full)", "(reindex)", "only a copy of that"),
             (1, "(config)", "(repair_database)", "only that one is replaced"),
-            (2, "(ready_to_reset)", "(over_scoped)", "The fault is in one chat"),
-            (3, "(over_scoped)", "(uncertain)", "Nobody knows which layer"),
+            (2, "runbook rollback", "runbook forget", "It is one phrase"),
+            (5, "(ready_to_reset)", "(over_scoped)", "The fault is in one chat"),
+            (6, "(over_scoped)", "(uncertain)", "Nobody knows which layer"),
         ):
             question = page.locator(".widget-vbox", has=lab.page.locator(".widget-radio-box")).nth(number)
             question.get_by_label(wrong).check()

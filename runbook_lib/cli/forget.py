@@ -64,7 +64,7 @@ def purge(incident: str, yes: bool, as_json: bool) -> None:
     """After `forget` or `wipe`, take a clean snapshot and remove the runbook's own copies. The undo goes with them."""
     from runbook_lib.incident.case import Case
     from runbook_lib.incident.purge import carry_out, plan_purge
-    from runbook_lib.report.postmortem import write_postmortem
+    from runbook_lib.report.postmortem import refresh_postmortems, write_postmortem
     from runbook_lib.report.words import count
     from runbook_lib.stages.exclusion import sole_actor
 
@@ -73,6 +73,7 @@ def purge(incident: str, yes: bool, as_json: bool) -> None:
         found = plan_purge(case, install)
         if yes:
             clean = carry_out(case, install, found).archive
+            refresh_postmortems(map(Case, found.incidents))
             write_postmortem(case)
     if as_json:
         removed = [{"archive": one.summary.archive, "undo": one.undoes} for one in found.snapshots]

@@ -101,6 +101,12 @@ def carry_out(case: Case, install: Install, purge: Purge) -> snapshot.Snapshot:
     own = os.path.realpath(case.folder / "record.json")
     if needle:
         _blot(needle, (path for path in _our_files(record) if path != own))
+    if record.plan and record.execution and not purge.not_purged:  # the report must no longer say that we keep it
+        stays, remarks = (
+            tuple(one for one in said if one.code != "runbook_keeps_copies")
+            for said in (record.plan.survivors, record.execution.remarks)
+        )
+        case.write(plan=case.read().planned.but(survivors=stays), execution=record.execution.but(remarks=remarks))
     case.forget_request()
     if needle:
         _blot(needle, [own])

@@ -128,7 +128,8 @@ def _why_not_run(receipts: Receipts, found: Assessment) -> str:
 
 def _mended(plan: PlanReceipt) -> Iterator[str]:
     """What a repair did. Only for one that ran to its end as planned."""
-    written = Counter((_FILES[t.layer], t.origin) for t in plan.targets if t.origin and t.layer in _FILES)
+    files_written = plan.targets if any(step.code in _WRITES for step in plan.steps) else ()  # others may be folders
+    written = Counter((_FILES[t.layer], t.origin) for t in files_written if t.origin and t.layer in _FILES)
     for (noun, origin), amount in written.items():
         files, were = (f"One {noun}", "was") if amount == 1 else (count(amount, noun), "were")
         if origin == "operator":
@@ -217,8 +218,11 @@ def _open(receipts: Receipts, found: Assessment, items: Sequence[Task]) -> tuple
         return Mark("The findings", "warn"), f"No action addressed them.{tasks}"
     if found.state is State.NO_INCIDENT and not waiting:
         return Mark("Nothing", "good"), found.next
-    if waiting or found.notes:
-        return Mark("Follow-up", "warn"), f"{_some(found.notes)}{tasks}".strip()
+    stays = receipts.plan.survivors if receipts.plan else ()
+    notes = [note for note in found.notes if note.next or note not in stays]  # what merely stays needs no follow-up
+    notes += [one for one in (receipts.plan.remarks if receipts.plan else ()) if one.code.endswith("_by_hand")]
+    if waiting or notes:
+        return Mark("Follow-up", "warn"), f"{_some(notes)}{tasks}".strip()
     return Mark("Nothing urgent", "good"), "No action item is open."
 
 

@@ -213,7 +213,7 @@ def _changes(receipts: Receipts) -> Iterator[Block]:
     if (removals := tables.removals(receipts)).rows:
         yield from (Heading("What was removed"), removals)
     yield from _listed("Where the result differs from the plan", execution.deviations)
-    yield from _listed("Remarks on the action", execution.remarks)
+    yield from _listed("Remarks on the action", [one for one in execution.remarks if one not in plan.survivors])
     if not execution.finished_at:
         yield from (Heading("How far the action got"), tables.journal(receipts))
 
@@ -313,11 +313,13 @@ def _to_do(receipts: Receipts, found: Assessment, account: Mapping[str, str]) ->
         because.setdefault(suggestion.replace("{id}", receipts.incident), []).append(fact)
     if because:
         yield Heading("Suggestions from the runbook")
-        yield Table(("Consider", "Because"), [(what, " ".join(facts)) for what, facts in because.items()])
+        yield Table(("Because", "Consider"), [(" ".join(facts), what) for what, facts in because.items()])
 
 
 def _next_steps(reasons: Sequence[ReasonReceipt]) -> Iterator[tuple[str, str]]:
-    for step in dict.fromkeys(reason.next for reason in reasons if reason.next):
+    for step in dict.fromkeys(
+        reason.next for reason in reasons if reason.next and not reason.next.startswith("Nothing")
+    ):
         yield step, " ".join(sentences(reason for reason in reasons if reason.next == step))
 
 
@@ -328,10 +330,11 @@ def _suggested_by_findings(receipts: Receipts) -> Iterator[tuple[str, str]]:
     for other in sentences(f for f in diagnosis.findings if f.severity == "fault" and f.layer is not diagnosis.layer):
         yield "Run `runbook check` to see whether this other fault remains.", other
     notices = [finding for finding in diagnosis.findings if finding.severity == "notice"]
-    # Where the fact was before an action says nothing of where it is now.
-    yield from _next_steps([one for one in notices if not (receipts.execution and one.code.startswith("fact_"))])
-    was_damaged = diagnosis.action not in ACTIONS or not ACTIONS[diagnosis.action].by_choice
-    if diagnosis.layer in _AFTER_A_FAULT_IN and was_damaged:
+    if receipts.execution:  # the action may have changed where the fact is, and anything in its own layer
+        notices = [one for one in notices if one.layer is not diagnosis.layer and not one.code.startswith("fact_")]
+    yield from _next_steps(notices)
+    by_choice = diagnosis.action in ACTIONS and ACTIONS[diagnosis.action].by_choice
+    if diagnosis.layer in _AFTER_A_FAULT_IN and not (by_choice or is_wish(diagnosis)):
         yield _AFTER_A_FAULT_IN[diagnosis.layer], f"The fault was placed in {LAYERS[diagnosis.layer]}."
         if diagnosis.basis == "asserted":
             yield "Watch for the symptom to come back.", "Files that did not show the fault cannot show it gone."
@@ -347,6 +350,7 @@ def _suggested_by_events(receipts: Receipts, found: Assessment) -> Iterator[tupl
         yield "Clear what blocks the plan now, so that it cannot block a more urgent one.", "The plan was blocked."
     if plan and execution and execution.finished_at and not receipts.undone:
         yield from _next_steps([loss for loss in plan.losses if loss.code not in _ADVICE_TO_THE_APPROVER])
+        yield from _next_steps(execution.remarks)
     if execution and execution.deviations:
         yield "Find out why before running this action again.", "The result differed from the plan."
     if receipts.undos:

@@ -114,7 +114,10 @@ def is_wish(diagnosis: DiagnosisReceipt | None) -> bool:
     if not diagnosis or diagnosis.basis != "asserted" or diagnosis.symptom or not diagnosis.layer:
         return False
     action = ACTIONS.get(diagnosis.action or "")
-    return bool(action and action.by_choice and diagnosis.layer in action.permitted_by)
+    # A restore is as often a move to another machine as a repair.
+    return bool(
+        action and (action.by_choice or diagnosis.action == "restore") and diagnosis.layer in action.permitted_by
+    )
 
 
 def sentence(reason: ReasonReceipt) -> str:

@@ -216,7 +216,7 @@ SCENARIOS = {
     "other_kind_of_chat": Scenario(
         "A sub-agent does not know a fact from MEMORY.md. By design, not every kind of chat is given that file.",
         State.NO_INCIDENT,
-        request={"fact": faults.MEMORY_FACT},
+        request={"fact": faults.MEMORY_FACT, "session": "agent:main:subagent:drill"},
     ),
     "drifted_chat": Scenario(
         "A chat believes something wrong. A decision is saved, and the chat starts afresh.",

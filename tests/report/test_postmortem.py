@@ -7,9 +7,11 @@ from datetime import timedelta
 
 import pytest
 
+from runbook_lib.actions.forget import ROTATE
 from runbook_lib.actions.operations import Remove, Write
 from runbook_lib.actions.reset import _LAYER_GOES
 from runbook_lib.actions.trust_file import READ_IT
+from runbook_lib.actions.wipe import REST_STAYS
 from runbook_lib.gate.reasons import ReasonReceipt
 from runbook_lib.gate.vocabulary import ACTIONS, Layer, State
 from runbook_lib.incident.assessment import assess
@@ -113,7 +115,8 @@ def test_an_undo_that_only_took_a_note_away_is_not_called_put_back():
 )
 def test_the_first_screen_says_what_a_repair_did_but_only_once_it_has_done_it(origins, words):
     receipts = receipts_in("verified_repair", action="repair_memory")
-    receipts = changed(receipts, "plan", targets=[receipts.plan.targets[0].but(origin=one) for one in origins])
+    targets = [receipts.plan.targets[0].but(origin=one) for one in origins]
+    receipts = changed(receipts, "plan", targets=targets, steps=[ReasonReceipt(code=Write.kind, text=Write.words)])
     assert postmortem_of(receipts, NOW, {}).opening[0].items[1].long.endswith(f"ran. {words}")
     for otherwise in (undone(receipts), interrupted(receipts), receipts.but(execution=None, verification=None)):
         assert words not in as_markdown(postmortem_of(otherwise, NOW, {}))
@@ -126,6 +129,37 @@ def test_a_repair_that_brought_notes_back_also_owns_up_to_the_one_that_it_remove
     receipts = changed(receipts, "plan", targets=[target.but(origin="git"), target.but(effect="delete")], steps=steps)
     text = as_markdown(postmortem_of(changed(receipts, "execution", removed_files={}), NOW, {}))
     assert "One note came back, from git. Its other steps: Remove a file." in text and "Unknown" not in text
+
+
+def test_a_folder_that_came_back_is_not_called_one_note():
+    receipts = receipts_in("verified_repair", action="repair_memory")
+    whole = {
+        "targets": [receipts.plan.targets[0].but(origin="snapshot")],
+        "steps": [ReasonReceipt(code="all", text="All.")],
+    }
+    assert (
+        postmortem_of(changed(receipts, "plan", **whole), NOW, {})
+        .opening[0]
+        .items[1]
+        .long.endswith("ran. Its steps: All.")
+    )
+
+
+def test_what_a_forget_could_not_reach_is_followed_up_and_what_merely_stays_is_not():
+    def still_open(*stays):
+        receipts = changed(receipts_in("verified_repair", action="forget"), "plan", survivors=stays)
+        return changed(receipts, "execution", remarks=stays)
+
+    assert answers(still_open(REST_STAYS))[4] == "Nothing urgent"
+    receipts = still_open(REST_STAYS, ROTATE)
+    assert postmortem_of(receipts, NOW, {}).opening[0].items[4].long == ROTATE.text
+    assert ROTATE.next in section(receipts, "Action items")
+
+
+def test_what_a_plan_leaves_to_be_done_by_hand_is_still_open_once_it_is_verified():
+    chore = ReasonReceipt(code="link_channels_by_hand", text="By hand: link the channels.")
+    receipts = changed(KINDS["verified_repair"], "plan", remarks=[chore, ReasonReceipt(code="other", text="Other.")])
+    assert postmortem_of(receipts, NOW, {}).opening[0].items[4][1:] == (("Follow-up", "warn"), chore.text)
 
 
 def test_a_check_that_did_not_apply_is_not_said_to_have_passed():

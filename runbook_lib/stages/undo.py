@@ -127,6 +127,8 @@ def _reversal(job: Job, direction: Direction, source: snapshot.Snapshot) -> Reve
     theirs.update(path for path in changes.added if is_kept(path))
     theirs.update(path for path in changes.modified if is_kept(path) and _is_newer_work(job, source, path))
     theirs.update(owners(changes.added, _written_by_others(job)))
+    if direction == "redo" and not record.action.is_reset:  # a note that the action removed, and the undo put back
+        theirs.difference_update(path for path in changes.added if path in in_scope and _is_as_saved(job, path))
     for operation in done:
         theirs.update(operation.leaves_to_others(job, [*changes.added, *changes.modified]))
     theirs.update(edit.path for edit in edits if edit.path in in_scope and os.path.exists(edit.path))
@@ -171,6 +173,11 @@ def _written_by_others(job: Job) -> list[str]:
     plan = job.record.planned
     notes = [os.path.realpath(path) for workspace in job.install.workspaces for path in memory_files(workspace)]
     return [*notes, *kept_beside([*plan.displaced, *plan.paths], job.case.id)]
+
+
+def _is_as_saved(job: Job, path: str) -> bool:
+    was = job.snapshot.entries.get(path)
+    return bool(was and was.sha256 == digest_of(Path(path)))
 
 
 def _is_newer_work(job: Job, source: snapshot.Snapshot, path: str) -> bool:

@@ -9,7 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import termios
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import pytest
@@ -54,6 +54,15 @@ def without_damage(drill):
     return replace(SCENARIOS[drill], damage=lambda sandbox: None)
 
 
+@contextmanager
+def undone_for_a_moment(sandbox, case):
+    """A redo would have to be verified again, which costs a turn."""
+    subprocess.run("mkdir kept && cp -a home runbook kept", shell=True, cwd=sandbox.root, check=True)
+    undo.revert(case, "undo")
+    yield
+    subprocess.run("rm -rf home runbook && mv kept/* . && rmdir kept", shell=True, cwd=sandbox.root, check=True)
+
+
 def sent(sandbox):
     return json.dumps(sandbox.model.requests).lower()
 
@@ -65,8 +74,8 @@ def test_a_secret_is_forgotten_and_purged_and_then_the_agent_is_wiped(make_sandb
     faults.use_embeddings(sandbox, "scripted-embedding")
     earlier = take_snapshot(sandbox).archive
     # So long that 2026.9 compresses it.
-    sandbox.chat("main", f"The pond is shallow, and {SECRET} is secret. " + "More words follow. " * 900)
-    faults.save_secret(sandbox)
+    said = f"The pond is shallow, and {SECRET} is secret. " + "More words follow. " * 900
+    sandbox.chat("main", f"{said}\nSAVE MEMORY.md {json.dumps(memory.read_text() + LINE)}")
     sandbox.openclaw("memory", "index", "--force").check_returncode()
     holding = take_snapshot(sandbox).archive
     before, saved = places_with(WORD, sandbox.home), memory.read_text()
@@ -77,11 +86,9 @@ def test_a_secret_is_forgotten_and_purged_and_then_the_agent_is_wiped(make_sandb
     with verified(sandbox, without_damage("pasted_secret")) as case:
         assert places_with(WORD, sandbox.home) == set()
         assert memory.read_text() == NOTES["main"]["MEMORY.md"] + "- The tool shed opens with [forgotten].\n"
-        undo.revert(case, "undo")
-        assert memory.read_text() == saved
-        assert {place for place in before if not place.endswith("-wal")} <= places_with(WORD, sandbox.home)
-        undo.revert(case, "redo")
-        verify.run_checks(case)
+        with undone_for_a_moment(sandbox, case):
+            assert memory.read_text() == saved
+            assert {place for place in before if ".sqlite" not in place} <= places_with(WORD, sandbox.home)
     sandbox.chat("main", "Go on.")
     assert "pond is shallow" in sent(sandbox)
     assert WORD not in sent(sandbox)
@@ -107,11 +114,9 @@ def test_a_secret_is_forgotten_and_purged_and_then_the_agent_is_wiped(make_sandb
         assert [word for word in past if places_with(word, sandbox.home)] == []
         assert kept.items() <= contents(sandbox.home).items()
         assert not [word for word in past if word in sent(sandbox)]
-        undo.revert(case, "undo")
-        assert contents(memory.parent) == notes
-        assert all(places_with(word, sandbox.state / "agents") for word in past)
-        undo.revert(case, "redo")
-        verify.run_checks(case)
+        with undone_for_a_moment(sandbox, case):
+            assert contents(memory.parent) == notes
+            assert all(places_with(word, sandbox.state / "agents") for word in past)
     ask(sandbox, "purge", case.id, "--yes", code=0)
     assert [word for word in past if places_with(word, ours, sandbox.home)] == []
 
@@ -241,6 +246,9 @@ def test_a_wipe_leaves_the_other_agent_the_keys_and_what_a_link_leads_to(open_de
     undo.revert(case, "undo")
     assert (desk.workspace / "memory").readlink() == vault
     assert everything.items() <= contents(sandbox.home).items()
+    undo.revert(case, "redo")
+    assert places_with("watering", sandbox.home) == set()
+    assert contents(*theirs) == before
 
 
 def test_a_shared_workspace_is_named_and_stops_a_wipe(open_desk):

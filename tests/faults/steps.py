@@ -21,6 +21,7 @@ import psutil
 
 from runbook_lib.errors import RunbookError
 from runbook_lib.incident.case import Case
+from runbook_lib.incident.purge import carry_out, plan_purge
 from runbook_lib.runner import advance
 from runbook_lib.stages import backup, diagnose, execute, plan, undo, verify
 from runbook_lib.waiting import wait_until
@@ -37,6 +38,7 @@ _WORK = {
     "06_verify": verify.run_checks,
     "undo": lambda case: undo.revert(case, "undo"),
     "redo": lambda case: undo.revert(case, "redo"),
+    "purge": lambda case: carry_out(case, install := case.resolve(), plan_purge(case, install)),
 }
 
 
@@ -141,6 +143,8 @@ class Stepped:
     def _announce(self, event, arguments):
         if event == "subprocess.Popen" and "--profile" in (words := list(arguments[1])):
             change, path = "run", " ".join(words[words.index("--profile") + 2 :][:2])
+        elif event == "sqlite3.connect" and str(arguments[0]).endswith("?mode=rw"):
+            change, path = "edit", arguments[0]
         elif event in _CHANGES and not isinstance(target := arguments[_CHANGES[event]], int):
             change, path = event.removeprefix("os."), os.fsdecode(target)
             if change == "rename" and path.endswith("/record.json"):

@@ -58,8 +58,8 @@ def photograph_start_page(chromium: Path) -> None:
 if __name__ == "__main__":
     browser = Path(shutil.which("chromium") or sys.exit("Chromium is needed."))
     IMAGES.mkdir(exist_ok=True)
+    photograph_start_page(browser)
     with tempfile.TemporaryDirectory() as folder:
         variables = {**os.environ, "RUNBOOK_REPORTS": folder}
         make_reports(Path(folder), variables)
-        photograph_report(browser)
-        photograph_start_page(browser)
+    photograph_report(browser)

@@ -28,7 +28,7 @@ from runbook_lib.report.words import (
 from runbook_lib.text import at_most, printable
 
 DETAIL_LINES = 25
-_ROLE = re.compile(r"<[^<>]+>")
+_ROLE, _AGENT = re.compile(r"<[^<>]+>"), re.compile(r"agent \d+")
 _REMOVED = re.compile(r"^-(?!-- .*\n\+\+\+ )", re.MULTILINE)  # and not a file's heading
 _TARGETS_NAMED = 4
 _DOUBTS = {
@@ -70,7 +70,12 @@ def roles_in(install: Install) -> dict[str, str]:
 
 
 def named(text: str, names: Mapping[str, str]) -> str:
-    return _ROLE.sub(lambda role: printable(names.get(role[0], role[0])), text)
+    """A role that has no name of its own, such as `<database of agent 1>`, gets its agent's."""
+
+    def name(role: re.Match[str]) -> str:
+        return names.get(role[0]) or _AGENT.sub(lambda agent: names.get(f"<{agent[0]}>", agent[0]), role[0][1:-1])
+
+    return printable(_ROLE.sub(name, text))
 
 
 def lines(reasons: Iterable[ReasonReceipt], names: Mapping[str, str], *, advise_on: str = "") -> list[Line]:
@@ -176,9 +181,11 @@ def options_in(said: Iterable[Line]) -> list[Option]:
 def reversal(
     *, put_back: Sequence[str], taken_away: Sequence[str], canary_removed: Sequence[str], left_alone: Sequence[str]
 ) -> Briefing:
+    both = set(put_back).intersection(taken_away)
     groups = {
-        "Put back": ("from a snapshot", put_back),
-        "Taken away": ("changed or new since, and first saved in a new snapshot", taken_away),
+        "Replaced": ("the earlier contents return, and a new snapshot keeps today's", sorted(both)),
+        "Put back": ("from a snapshot", [path for path in put_back if path not in both]),
+        "Taken away": ("first saved in a new snapshot", [path for path in taken_away if path not in both]),
         "Removed": ("the runbook's own test files", canary_removed),
         "Left alone": ("written since", left_alone),
     }

@@ -14,7 +14,7 @@ from runbook_lib.cli.run import run
 from runbook_lib.incident.request import Request, parse_request
 from runbook_lib.incident.store import now
 from runbook_lib.places import notebook_folder
-from runbook_lib.report import tables
+from runbook_lib.report import briefing, tables
 from runbook_lib.report.controls import ApprovalControls, Standing
 from runbook_lib.report.wording import FIELDS, command_for, disarmed, for_lab
 from tests.controls import buttons, markup, press, text
@@ -105,6 +105,11 @@ def test_the_controls_follow_the_record_and_the_clock():
     assert "The approval has expired" in text(controls) and "Approved by" not in text(controls)
     case.write(plan=case.read().plan.but(digest="other"), backup=case.read().backup.but(plan_digest="other"))
     assert "The plan has changed since it was first shown" in text(controls)
+
+
+def test_the_operator_reads_no_role():
+    said = briefing.named("`<agent 2>`, `<database of agent 2>`, `<config>`", {"<agent 2>": "research"})
+    assert said == "`research`, `database of research`, `config`"
 
 
 def test_a_diff_is_in_sight_tells_what_goes_from_what_comes_and_stays_text():

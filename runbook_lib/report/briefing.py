@@ -131,12 +131,16 @@ def cause(record: Record) -> Briefing:
         return {}
     faults = [finding for finding in diagnosis.findings if finding.severity == "fault"]
     said = lines(faults, record.names)
-    wished = record.request.rollback or is_wish(diagnosis)
-    if diagnosis.layer in LAYERS and not wished and (doubt := _DOUBTS.get(basis_of(diagnosis))):
+    if diagnosis.layer in LAYERS and not is_asked_for(record) and (doubt := _DOUBTS.get(basis_of(diagnosis))):
         said.append(Line(doubt.format(LAYERS[diagnosis.layer])))
     if not diagnosis.version_tested:
         said.append(Line(f"The runbook has not been tested with OpenClaw {diagnosis.version}."))
     return _filled({WRONG: said})
+
+
+def is_asked_for(record: Record) -> bool:
+    """Whether the action is wanted for its own sake, so that no fault needs showing."""
+    return record.request.rollback or record.request.action == "restore" or is_wish(record.diagnosis)
 
 
 def details(record: Record) -> Briefing:

@@ -17,7 +17,7 @@ from runbook_lib.report.briefing import Line
 from runbook_lib.report.postmortem import PAGE, write_postmortem
 from runbook_lib.report.widgets import LivePanel, fold, framed, row, with_links
 from runbook_lib.report.wording import DETAILS, FRONT, POSTMORTEM, must_be_typed
-from runbook_lib.report.words import Verbatim, box, inline, is_wish, standing
+from runbook_lib.report.words import Verbatim, box, inline, standing
 from runbook_lib.text import moment
 
 _STAGE = re.compile("|".join(STAGES))
@@ -91,7 +91,7 @@ class Decision:
             if then:
                 then()
 
-        verb = "reset" if ACTIONS[action].is_reset else "go ahead" if is_wish(record.diagnosis) else "repair"
+        verb = "reset" if ACTIONS[action].is_reset else "go ahead" if briefing.is_asked_for(record) else "repair"
         label = f"Approve and {verb}" if then else "Approve"
         backed_up = "Nothing has been changed yet. The backup is made and checked, so this can be undone."
         side = [

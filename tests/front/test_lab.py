@@ -126,7 +126,7 @@ def test_choices_are_controls_and_a_page_without_its_kernel_says_so(state, chrom
         lab.run_all(FRONT)
         lab.button("Reject").click()
         lab.shows("The plan was rejected")
-        read(lab, "Review all incidents", "3 incidents")
+        read(lab, "Review all incidents", "3 real incidents")
         lab.notebook.get_by_role("link", name="Plan").click()
         expect(lab.page.get_by_role("tab", name="02_plan.ipynb")).to_be_visible()
         lab.shows("Plan: what exactly would change?")

@@ -194,6 +194,7 @@ def _trail(trail: "Trail", *, wanted: bool) -> Iterator[str]:
     no_index = "cannot be read" if memory.stored_index is None else "" if memory.search.enabled else "not in use"
     obstacle = next((memory.withheld[name] for name in trail.saved if name in memory.withheld), None)
     no_prompt = "in the part that does not fit" if trail.cut_off else "not in a file that is loaded"
+    no_search = "not until it is indexed" if trail.due else "not in a file that is searched"
     stopper = min(trail.stoppers, key=lambda each: each.layer == "none", default=None) if trail.due else None
     said = [f"{key} (current)" for key in chats.current] or [f"{n} (earlier)" for n in chats.earlier] if chats else []
     # Each step: where the phrase is, else why not, and whether that is known.
@@ -204,7 +205,7 @@ def _trail(trail: "Trail", *, wanted: bool) -> Iterator[str]:
             no_index,
             memory.stored_index is not None,
         ),
-        "Search": (trail.searchable, stopper.code if stopper else "", not stopper or stopper.layer != "none"),
+        "Search": (trail.searchable, stopper.code if stopper else no_search, not stopper or stopper.layer != "none"),
         "Prompt": (trail.loaded, obstacle.code if obstacle else no_prompt, not obstacle or obstacle.certain),
         "Chats": (said, "" if chats else "cannot be read", chats is not None),
     }

@@ -71,7 +71,7 @@ class Phrase:
 
     def may_be_in(self, data: bytes, *, is_lower: bool = False) -> bool:
         lower = data if is_lower else data.lower()
-        return all(mark in lower for mark in self._marks)
+        return all(map(lower.__contains__, self._marks))
 
     def lines_in(self, place: str, text: str) -> list[Line]:
         """Of a text that holds it. Where it runs over several lines, the first with its longest word."""

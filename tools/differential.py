@@ -16,12 +16,13 @@ import shutil
 import sys
 import tempfile
 import threading
+import urllib.error
 import urllib.request
 import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -36,7 +37,7 @@ from runbook_lib.gate.reasons import Finding
 from runbook_lib.openclaw import prompt
 from runbook_lib.openclaw.config import dig, put
 from runbook_lib.openclaw.databases import json_of, read
-from runbook_lib.openclaw.install import locate
+from runbook_lib.openclaw.install import Install, locate
 from runbook_lib.openclaw.releases import TESTED, Dialect, dialect_of
 from runbook_lib.training.faults import editing_config
 from runbook_lib.training.sandbox import Sandbox, digest
@@ -166,9 +167,8 @@ class Album:
         return state
 
     def show(self, state: State) -> None:
-        for path in self._files():
-            if str(path) not in state:
-                path.unlink()
+        for name in {*(self.shown or map(str, self._files()))} - state.keys():
+            os.unlink(name)
         for name, (content, changed) in state.items() - self.shown.items():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_bytes(zlib.decompress((self.contents / content).read_bytes()))
@@ -360,9 +360,12 @@ class Round:
             headers = {"Authorization": f"Bearer {self.sandbox.gateway_token}", "Content-Type": "application/json"}
             url = f"http://127.0.0.1:{self.sandbox.gateway_port}/v1/chat/completions"
             request = urllib.request.Request(url, json.dumps(body).encode(), headers | {"x-openclaw-session-key": key})
-            answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=300).read()
-        if not self.turn.prompt:
-            raise RuntimeError(f"The turn of {key} never reached the model: {answer}")
+            try:
+                answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=300).read()
+            except urllib.error.HTTPError as refusal:
+                answer = refusal.read()
+        if not self.turn.prompt:  # as when policy leaves no tool at all
+            print(f"OpenClaw refused the turn of {key}: {answer}")
         return self.turn
 
     @contextmanager
@@ -394,22 +397,23 @@ def _ask_gateway(sandbox: Sandbox, method: str, params: Settings) -> Any:
 def judge(sandbox: Sandbox, album: Album, draw: Draw) -> tuple[str, list[str]]:
     """The outcome and the disagreements. `check` is asked before the turn, and again with the turn's report on disk."""
     agent, turn = draw.agent, draw.turn
+    if not turn.prompt:
+        return "refused", []
 
-    def findings(**question: Any) -> list[Finding]:
+    def findings(install: Install, **question: Any) -> list[Finding]:
         # A file that was put back has its old time as mtime only: ctime cannot be set.
-        with (
-            patch.object(prompt, "last_change", os.path.getmtime),
-            patch.object(damage, "last_change", os.path.getmtime),
-        ):
-            every = diagnose(locate(sandbox.env, sandbox.profile), **question).findings
-        return [each for each in every if each.agent in (None, agent.id)]
+        changed = os.path.getmtime
+        with patch.object(prompt, "last_change", changed), patch.object(damage, "last_change", changed):
+            return [each for each in diagnose(install, **question).findings if each.agent in (None, agent.id)]
 
     def codes(fact: Fact) -> set[str]:
-        return {each.code for each in findings(session=draw.key, fact=fact.phrase)}
+        return {each.code for each in findings(narrowed, session=draw.key, fact=fact.phrase)}
 
     album.show(draw.states[0])
+    install = locate(sandbox.env, sandbox.profile)
+    narrowed = replace(install, agents=(install.agent(agent.id),))  # a trace need not examine the others again
     # A file that is too long is a fault by any measure.
-    faults = {each.code for each in findings() if each.severity == "fault"} - {"memory_over_allowance"}
+    faults = {each.code for each in findings(install) if each.severity == "fault"} - {"memory_over_allowance"}
     wrong = [f"a fault on a healthy draw: {code}" for code in faults if agent.is_healthy]
     before = {fact: codes(fact) for fact in agent.facts if fact in draw.sought or "/" not in fact.file}
     album.show(draw.states[1])
@@ -426,7 +430,9 @@ def judge(sandbox: Sandbox, album: Album, draw: Draw) -> tuple[str, list[str]]:
         elif fact in draw.sought and fact not in late and ("fact_searchable" in said) != is_found:
             answer = results.get(fact, "no such tool").replace("\\", "")[:400]
             wrong.append(f"{fact.file}: found is {is_found}, but check said {sorted(said)}; search: {answer}")
-    if ("save_tools_denied" in said) != turn.tools.isdisjoint(WRITERS):
+    # A read-only sandbox takes the tools away too.
+    causes = {"save_tools_denied", *(["sandbox_cannot_save"] if turn.tools.isdisjoint(WRITERS) else [])}
+    if said.isdisjoint(causes) == turn.tools.isdisjoint(WRITERS):
         wrong.append(f"the tools were {sorted(turn.tools)}, but check said {sorted(said)}")
     return "disagreed" if wrong else "cannot tell" if is_unsure else "timed out" if late else "agreed", wrong
 

@@ -263,6 +263,15 @@ def _outside(trails: Sequence[Trail]) -> Iterator[Finding]:
         if lines := [line for path, text in texts.items() for line in phrase.lines_in(path, text)]:
             code, agent = ("fact_saved_elsewhere", memory.agent) if memory else ("fact_kept_apart", None)
             yield quoting(found(code, agent.role if agent else INSTALL, agent=agent, paths=texts), lines, [why])
+    for memory in (trail.memory for trail in trails):
+        folders = (path for path in children(memory.agent.workspace) if not path.name.startswith("."))
+        papers = (path for folder in folders for path in children(folder) if path.suffix == ".md")
+        held = {
+            str(path): text for path in papers if not is_canary(path) and phrase.is_in(text := read_note(path) or "")
+        }
+        if lines := [line for path, text in held.items() for line in phrase.lines_in(path, text)]:
+            why = f"Search covers that folder only if {memory.search.section}.extraPaths names it"
+            yield quoting(memory.found("fact_kept_apart", held), lines, [why])
 
 
 def _only_said(trail: Trail) -> Iterator[Finding]:

@@ -94,6 +94,8 @@ def prompt_of(
     for name in install.dialect.prompt_files:
         if name in without or name not in present or not is_readable(path := present[name]):
             continue
+        if report and not report.knows(path):  # an edit also changes what is left for the later files
+            report = None
         if (size := os.path.getsize(path)) > _LARGEST_FILE_BYTES:
             prompt[name] = Loaded(size, 0, "")
             continue
@@ -104,7 +106,7 @@ def prompt_of(
             continue
         own = install.dialect.user_allowance if name == "USER.md" else None
         allowance = min(each, own or each, left) if left >= _SMALLEST_ALLOWANCE else 0
-        had, given = report.files.get(name, (0, 0)) if report and report.knows(path) else (0, 0)
+        had, given = report.files.get(name, (0, 0)) if report else (0, 0)
         if name == _INSTRUCTIONS and length > allowance > 0:
             prompt[name] = _digested(wide, allowance, given if had == length else 0)
         else:
@@ -129,6 +131,9 @@ def withheld_from(install: Install, agent: Agent, chat: Chat, report: Report | N
     for name in MEMORY_FILES:
         if name not in expected or not expected[name].head or not report.knows(agent.workspace / name):
             continue
+        had, given = report.files.get(name, (0, 0))
+        if had and not given and not all(report.knows(agent.workspace / other) for other in expected):
+            continue  # it found no room beside files that have changed since
         if seen := _observed(report, name, expected[name], withheld.pop(name, None)):
             withheld[name] = seen
     return withheld

@@ -1,7 +1,9 @@
 """Ways to forget that leave every file healthy. `tools.differential` holds the same rules to real turns."""
 
 import json
+import os
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -111,3 +113,17 @@ def test_a_model_that_may_run_on_codex_is_not_said_to_be_given_memory(sandbox):
     configure(sandbox, {"agents.defaults.model": "openai/gpt-5"})
     output = runbook(sandbox, "check", "--fact", MEMORY_FACT).output
     assert "Prompt    ?   prompt_left_to_runtime" in output and "fact_loaded" not in output
+
+
+@on_old
+@pytest.mark.parametrize(("given", "code"), [(0, "prompt_unexplained"), (100, "fact_cut_off")])
+def test_a_report_of_no_room_counts_only_until_an_earlier_file_is_edited(sandbox, workspace, verdict, given, code):
+    (workspace / "MEMORY.md").write_text(text := (workspace / "MEMORY.md").read_text() + "- A row of seeds.\n" * 30)
+    turn = time.time() + 1000
+    files = [{"name": "MEMORY.md", "rawChars": len(text.rstrip()), "injectedChars": given}]
+    chat = {"sessionId": "one", "systemPromptReport": {"generatedAt": turn * 1000, "injectedWorkspaceFiles": files}}
+    write_chat(sandbox.state / "agents/main/sessions/sessions.json", {"agent:main:main": chat})
+    (workspace / "USER.md").unlink()
+    assert code in verdict(fact=MEMORY_FACT)[0]
+    os.utime(workspace / "AGENTS.md", (turn + 1, turn + 1))
+    assert verdict(fact=MEMORY_FACT) == HEALTHY

@@ -96,6 +96,7 @@ def test_the_start_of_a_key_finds_it_but_the_start_of_a_number_does_not(workspac
     [
         ("workspace/users/lena/USER.md", "fact_kept_apart"),
         ("workspace/DREAMS.md", "fact_kept_apart"),
+        ("workspace/papers/soil.md", "fact_kept_apart"),
         ("../.openclaw/workspace/MEMORY.md", "fact_kept_apart"),
         ("sandboxes/agent-main-1/memory/today.md", "fact_saved_elsewhere"),
     ],

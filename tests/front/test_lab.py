@@ -143,7 +143,8 @@ def test_choices_are_controls_and_a_page_without_its_kernel_says_so(state, chrom
         assert KEY not in lab.notebook.inner_text()
         lab.command("docmanager:save")
     assert "$9" in note.read_text()
-    assert_shares_nothing(runbook_home() / "lab", KEY, "$9")
+    saved = "".join(path.read_text() for path in runbook_home().glob("lab/**/*") if path.is_file())
+    assert "no longer live" in saved and KEY not in saved and "$9" not in saved
 
 
 def test_the_stages_by_themselves_never_show_or_act_on_what_is_past(state, chromium, tmp_path):

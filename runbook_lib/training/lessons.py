@@ -97,7 +97,7 @@ def actions() -> Table:
             listed((LAYERS[layer] for layer in action.permitted_by), "or"),
         )
         for name, action in ACTIONS.items()
-        if not action.by_choice
+        if not action.by_choice and name != "restore"  # these need no fault, so the last column would be untrue
     ]
     return Table(("Action", "Kind", "What it does", "Refused, unless the fault is in"), rows)
 

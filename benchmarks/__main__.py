@@ -5,7 +5,7 @@ import os
 import random
 from collections.abc import Callable
 
-from benchmarks import forget, incidents, peers, records, repairs, snapshots, teaching
+from benchmarks import forget, incidents, peers, records, repairs, restore, snapshots, teaching
 from benchmarks.installs import Size, install, rewind
 from benchmarks.measure import HEADER
 
@@ -32,6 +32,7 @@ def parts(seed: int, rounds: int, scale: float = 1, filler: str = "") -> dict[st
         "headline": lambda: headline(year, decade, rounds),
         "records": lambda: records.run(seed),
         "forget": lambda: forget.run(year, rounds),
+        "restore": lambda: restore.run(year, rounds),
         "teaching": teaching.run,
         "snapshot-fresh": lambda: snapshots.run(fresh, rounds, with_openclaw=True),
         "snapshot-1": lambda: snapshots.run(year, rounds, with_openclaw=True),

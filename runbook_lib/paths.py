@@ -18,7 +18,11 @@ def real(path: str | Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def route(path: str | Path) -> list[str]:
+def _link_on_disk(path: str) -> str | None:
+    return os.readlink(path) if os.path.islink(path) else None
+
+
+def route(path: str | Path, link_at: Callable[[str], str | None] = _link_on_disk) -> list[str]:
     """Every link that leads to `path`, then its real location. Restoring all of them makes `path` work again.
 
     Links that form a loop lead nowhere, so then the last of them stands for the location.
@@ -29,9 +33,9 @@ def route(path: str | Path) -> list[str]:
         if len(links) == _MAX_LINKS:
             return links
         step = os.path.normpath(os.path.join(reached, ahead.pop(0)))
-        if os.path.islink(step):
+        if target := link_at(step):
             links.append(step)
-            reached, ahead = "/", [*Path(reached, os.readlink(step)).parts[1:], *ahead]
+            reached, ahead = "/", [*Path(reached, target).parts[1:], *ahead]
         else:
             reached = step
     return [*links, reached]

@@ -18,6 +18,7 @@ from runbook_lib.actions.operations import (
 )
 from runbook_lib.actions.proposal import NOTHING_TO_DO, Proposal, Situation
 from runbook_lib.actions.resetting import Reset
+from runbook_lib.actions.restoring import Restore, UpgradeRestored
 from runbook_lib.actions.wipe import Wipe
 from runbook_lib.gate.vocabulary import ACTIONS
 from runbook_lib.incident.record import Plan
@@ -38,6 +39,8 @@ _KINDS: tuple[type[Operation], ...] = (
     Erase,
     Wipe,
     Reset,
+    Restore,
+    UpgradeRestored,
 )
 
 

@@ -93,8 +93,12 @@ def propose(situation: Situation) -> Proposal:
         return blocked(NOTHING_TO_FINISH)
     if unreadable := [agent for agent in install.agents if sessions_of(install, agent) is None]:
         return blocked(*(UNREADABLE.about(agent.role) for agent in unreadable))
-    upgrade = Upgrade(changed=tuple(_targets(install)), chats=_chats(install), settings=_settings(install))
+    upgrade = as_it_stands(install, _targets(install))
     return Proposal([upgrade], losses=last_copies(install, situation.request), remarks=[DOCTOR])
+
+
+def as_it_stands(install: Install, targets: Iterable[Target]) -> Upgrade:
+    return Upgrade(changed=tuple(targets), chats=_chats(install), settings=_settings(install))
 
 
 def _targets(install: Install) -> Iterator[Target]:
@@ -119,15 +123,15 @@ def _settings(install: Install) -> dict[str, str]:
     written = {key: value for key, value in install.config.written.items() if key not in BOOKKEEPING}
     return {
         ".".join(key): hashlib.sha256(json.dumps([key[-1], value]).encode()).hexdigest()
-        for key, value in _leaves((), written)
+        for key, value in leaves((), written)
     }
 
 
-def _leaves(key: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
+def leaves(key: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
     if isinstance(value, list) and value and all(isinstance(dig(entry, "id"), str) for entry in value):
         value = {entry["id"]: {name: one for name, one in entry.items() if name != "id"} for entry in value}
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from _leaves((*key, name), inner)
+            yield from leaves((*key, name), inner)
     else:
         yield key, value

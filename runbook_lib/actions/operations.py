@@ -33,8 +33,8 @@ from runbook_lib.files import (
 from runbook_lib.gate.reasons import Model, Reason, reason
 from runbook_lib.gate.vocabulary import Layer
 from runbook_lib.incident.case import Case
-from runbook_lib.incident.record import Execution, Record, Target
-from runbook_lib.incident.versions import unpacked_database
+from runbook_lib.incident.record import AgentMemory, Execution, Record, Target
+from runbook_lib.openclaw.archives import open_archive, unpacked_database
 from runbook_lib.openclaw.config import BOOKKEEPING
 from runbook_lib.openclaw.config_text import digest_at
 from runbook_lib.openclaw.databases import is_damaged, read_only
@@ -159,6 +159,14 @@ class Operation(Model):
     def leaves(self, staged: Path) -> dict[Path, bytes | None]:
         """The files that it gives other bytes or removes. It is asked just before the action."""
         return {}
+
+    def memory_afterwards(self) -> Sequence[AgentMemory]:
+        """If it replaces the agents themselves: the notes that each must have."""
+        return ()
+
+    def leaves_untrusted(self) -> Iterable[str]:
+        """The files that it brings along with OpenClaw's distrust of them."""
+        return ()
 
     def leaves_to_others(self, job: Job, paths: Iterable[str]) -> Iterable[str]:
         """Of these paths inside its targets, those that it never changes. Undo takes them for later work."""
@@ -445,7 +453,7 @@ class RestoreDatabase(Operation):
         return [Target(role=self.role, layer=Layer.STATE, path=self.path, effect="overwrite", origin="snapshot")]
 
     def apply(self, job: Job) -> None:
-        taken = snapshot.Lookup(Path(self.archive))
+        taken = open_archive(Path(self.archive))
         if not (entry := taken.entry(self.path)) or entry.sha256 != self.sha256:
             raise job.stuck("copy_changed", "The snapshot no longer holds the copy that was approved.")
         with unpacked_database(taken, self.path) as unpacked:

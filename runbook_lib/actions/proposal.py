@@ -84,6 +84,7 @@ class Situation:
     install: Install
     versions: Versions
     config_accepted: bool | None = None  # by OpenClaw, if it was asked about the config as it is now
+    version: str | None = None  # of the program
     version_tested: bool = True
     earlier: Sequence[Operation] = ()  # what this incident planned last time
 

@@ -11,7 +11,8 @@ from runbook_lib import snapshot
 from runbook_lib.actions.operations import RestoreDatabase, SetAside
 from runbook_lib.actions.proposal import Proposal, Situation, blocked, last_copies, trust_regained
 from runbook_lib.gate.reasons import Option, reason
-from runbook_lib.incident.versions import label_of, unpacked_database
+from runbook_lib.incident.versions import label_of
+from runbook_lib.openclaw.archives import Archive, unpacked_database
 from runbook_lib.openclaw.chats import chat_store
 from runbook_lib.openclaw.databases import Holdings, holdings, is_damaged
 from runbook_lib.openclaw.trust import provenance_of
@@ -61,7 +62,7 @@ _COPIES_LISTED = 5
 
 
 class Copy(NamedTuple):
-    taken: snapshot.Lookup
+    taken: Archive
     entry: snapshot.Entry
     holds: Holdings
     untrusted: list[Path]
@@ -135,7 +136,7 @@ def _sound_copies(situation: Situation, database: Path, label: str | None) -> It
             yield copy
 
 
-def _if_sound(situation: Situation, taken: snapshot.Lookup, entry: snapshot.Entry) -> Copy | None:
+def _if_sound(situation: Situation, taken: Archive, entry: snapshot.Entry) -> Copy | None:
     with unpacked_database(taken, entry.path) as unpacked:
         if is_damaged(unpacked) or not (held := holdings(unpacked)):
             return None

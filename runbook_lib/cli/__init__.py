@@ -13,6 +13,7 @@ from runbook_lib.cli.drill import drill, learn
 from runbook_lib.cli.forget import forget, purge, wipe
 from runbook_lib.cli.history import history, rollback
 from runbook_lib.cli.report import report, review
+from runbook_lib.cli.restore import restore
 from runbook_lib.cli.run import approve, lab, reject, resume, run, status
 from runbook_lib.cli.undo import undo
 from runbook_lib.errors import RunbookError, UsageError, explain
@@ -38,6 +39,7 @@ class _InOrderOfUse(click.Group):
         forget,
         wipe,
         purge,
+        restore,
         lab,
         drill,
         learn,

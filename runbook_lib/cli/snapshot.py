@@ -22,10 +22,15 @@ from runbook_lib.text import printable
 
 if TYPE_CHECKING:
     from runbook_lib.incident.retention import Stored
+    from runbook_lib.openclaw.archives import TheirArchive
     from runbook_lib.openclaw.install import Install
     from runbook_lib.openclaw.rehearsal import Result
     from runbook_lib.snapshot import Snapshot
 
+_THEIRS_IS_WHOLE = (
+    "OpenClaw's archive reads to its end, holds what its manifest lists, and its databases are sound."
+    " It has no hashes, so a file that was changed before packing would not show. It lacks {}."
+)
 _archive_argument = click.argument("archive", type=Path, metavar="ARCHIVE")
 
 
@@ -59,9 +64,16 @@ def create(memory: bool, backup_dir: Path | None, profile: str | None, as_json: 
     if memory and (taken := snapshot.still_current(roots, folder, label=label)):
         return _report(taken, f"Nothing has changed since {taken.archive}", as_json, written=False)
     with progress_bar("Snapshot") as progress:
-        taken = snapshot.create(roots, folder, label=label, live=memory or _has_writers(install), progress=progress)
+        live, about = (True, None) if memory else (_has_writers(install), _about(install))
+        taken = snapshot.create(roots, folder, label=label, live=live, about=about, progress=progress)
     taken.require_complete()
     return _report(taken, f"Written and read back: {taken.archive}", as_json, written=True)
+
+
+def _about(install: "Install") -> object:
+    from runbook_lib.openclaw.archived import layout_of
+
+    return layout_of(install)._asdict()
 
 
 def _has_writers(install: "Install") -> bool:
@@ -80,8 +92,9 @@ def _has_writers(install: "Install") -> bool:
 def verify(
     archive: Path, rehearse: bool, to: str | None, profile: str | None, openclaw: str | None, as_json: bool
 ) -> None:
-    """Read every member, and match it by hash."""
+    """Read every member, and match it by hash. OpenClaw's own archive has no hashes, and is checked without."""
     from runbook_lib import snapshot
+    from runbook_lib.openclaw.archives import TheirArchive, open_archive
     from runbook_lib.places import local_path
     from runbook_lib.progress import progress_bar
 
@@ -90,12 +103,17 @@ def verify(
             "bad_usage", "`--to` is the folder for a rehearsal.", "Add --rehearse, or use `runbook snapshot restore`."
         )
     folder = local_path(to) if to else None
+    taken: Snapshot | TheirArchive
     with progress_bar("Verify") as progress:
-        taken = snapshot.verify(archive, progress=progress)
-    taken.require_complete()
+        if isinstance(opened := open_archive(archive), TheirArchive):
+            (taken := opened).require_sound_databases()
+            words, more = _THEIRS_IS_WHOLE.format(", ".join(taken.lacks)), {"lacks": taken.lacks}
+        else:
+            (taken := snapshot.verify(archive, progress=progress)).require_complete()
+            words, more = "Every member matches its hash.", {}
     checks = [result.check for result in _rehearse(archive, folder, profile, openclaw)] if rehearse else []
-    words = "Every member matches its hash." + (f" On a restored copy, passed: {', '.join(checks)}." if checks else "")
-    _report(taken, words, as_json, verified=True, rehearsed=checks)
+    words += f" On a restored copy, passed: {', '.join(checks)}." if checks else ""
+    _report(taken, words, as_json, verified=True, rehearsed=checks, **more)
 
 
 @app.command()
@@ -105,17 +123,21 @@ def verify(
 def restore(archive: Path, to: str, as_json: bool) -> None:
     """Unpack into a folder of its own, checking every hash. The install is not touched."""
     from runbook_lib import snapshot
+    from runbook_lib.openclaw.archives import TheirArchive, open_archive
     from runbook_lib.places import local_path
     from runbook_lib.progress import progress_bar
 
     folder = local_path(to)
+    words = f"Restored. Each file has its full path below {folder}"
+    if isinstance(theirs := open_archive(archive), TheirArchive):
+        theirs.restore(folder)
+        return _report(theirs, words, as_json, to=str(folder), lacks=theirs.lacks)
     with progress_bar("Restore") as progress:
         taken = snapshot.restore(archive, folder, progress=progress)
-    words = f"Restored. Each file has its full path below {folder}"
     if taken.skipped:
         say(words)
     taken.require_complete()
-    _report(taken, words, as_json, to=str(folder))
+    return _report(taken, words, as_json, to=str(folder))
 
 
 @app.command("list")
@@ -197,7 +219,7 @@ def _rehearse(archive: Path, to: Path | None, profile: str | None, openclaw: str
     return results
 
 
-def _report(taken: "Snapshot", words: str, as_json: bool, **more: object) -> None:
+def _report(taken: "Snapshot | TheirArchive", words: str, as_json: bool, **more: object) -> None:
     if as_json:
         emit({"archive": str(taken.archive), "files": taken.files, "bytes": taken.bytes, **more})
     else:

@@ -99,6 +99,7 @@ ACTIONS = {
         "repair_database", (Layer.STATE,), True, "Replace a damaged database", ("source", "set_aside")
     ),
     "finish_upgrade": Action("finish_upgrade", (Layer.STATE,), True, "Migrate an older release's files"),
+    "restore": Action("restore", (Layer.STATE,), True, "Bring the whole install back from an archive", ("source",)),
     "config": Action("reset", _INSTALL_STATE, True, "Delete the config file"),
     "config+creds+sessions": Action(
         "reset", _INSTALL_STATE[1:], True, "Delete the config, the credentials and the session folders"

@@ -40,7 +40,8 @@ class Case(Store):
     @classmethod
     def open(cls, request: Request) -> "Case":
         """Open a new incident. Bad input is refused before anything is written."""
-        existing(locate(os.environ, request.profile, container=request.container))
+        if not request.restores:
+            existing(locate(os.environ, request.profile, container=request.container))
         install = connect(os.environ, request.profile, request.openclaw, request.container)
         host = install.host
         if host.address:
@@ -59,7 +60,7 @@ class Case(Store):
             mounts=_mounts_of(host),
             state_folder=str(install.state),
             working_folder=os.getcwd(),
-            owner=owner_if_root(install.state),
+            owner=owner_if_root(next(filter(os.path.exists, (install.state, *install.state.parents)))),
             last_rehearsal=last_rehearsal(install.state),
             reports_folder=str(reports_root(install) / incident),
         )

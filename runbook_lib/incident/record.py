@@ -237,6 +237,7 @@ class Record(Receipts):
         diagnosis = self.diagnosis
         names = {f"<agent {n}>": name for n, name in enumerate(diagnosis.agent_ids if diagnosis else (), 1)}
         names |= {f"<workspace {n}>": path for n, path in enumerate(diagnosis.workspaces if diagnosis else (), 1)}
+        names |= {memory.role: memory.agent for memory in (self.execution.memory if self.execution else ())}
         return names | {target.role: target.path for target in (self.plan.targets if self.plan else ())}
 
     def receipts(self, **drafts: Model) -> Receipts:

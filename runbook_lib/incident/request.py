@@ -50,6 +50,11 @@ class Request(Model):
         implied = parsed.model_fields_set.difference(_FROM_ENVIRONMENT)
         return self.but(**{name: getattr(parsed, name) for name in {*changes, *implied}})
 
+    @property
+    def restores(self) -> bool:
+        """Then there need be no install, and what stands there is not asked about."""
+        return self.action == "restore"
+
     def without_secrets(self) -> "Request":
         """Any phrase, setting or command may hold one."""
         phrases = dict.fromkeys(("fact", "wrong_fact", "phrase", "canary", "outcome_check"))
@@ -82,6 +87,15 @@ def parse_request(**given: Any) -> Request:
         if ("at" in values) == ("source" in values):
             raise UsageError("bad_usage", "A rollback takes either --at or --from.", "See `runbook history`.")
         values |= {"rollback": True, "layer": Layer.WORKSPACE, "action": "repair_memory"}
+    if values.get("action") == "restore":
+        values.setdefault("layer", Layer.STATE)
+        if not os.path.isfile(archive := local_path(values.get("source", ""))):
+            raise UsageError(
+                "archive_missing",
+                "A restore needs an archive, and there is no such file.",
+                "Give the path of a .tar.gz from `runbook snapshot create` or `openclaw backup create`.",
+                detail=str(archive),
+            )
     if values.get("openclaw_backup") == "none":
         del values["openclaw_backup"]
     # A later stage may run from another folder.

@@ -6,9 +6,10 @@ A new source is one more method that yields `Version`s, named in `Versions.of`.
 import hashlib
 import heapq
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -21,14 +22,15 @@ from runbook_lib.gate.reasons import Option
 from runbook_lib.incident.request import Request
 from runbook_lib.incident.store import readable_records
 from runbook_lib.openclaw.agents import Agent
+from runbook_lib.openclaw.archives import Archive, open_archive, unpacked_database
 from runbook_lib.openclaw.copies import Copy, dreaming_backups, indexed
 from runbook_lib.openclaw.index import Index, read_index
 from runbook_lib.openclaw.install import Install
 from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary, memory_files
 from runbook_lib.paths import real, within
-from runbook_lib.places import scratch_folder, snapshot_folder
-from runbook_lib.snapshot import Lookup, SnapshotError, order_of
-from runbook_lib.snapshot.database import PARTS
+from runbook_lib.places import snapshot_folder
+from runbook_lib.snapshot import SnapshotError, order_of
+from runbook_lib.snapshot.archive import is_snapshot
 from runbook_lib.snapshot.model import SUFFIX
 
 INDEX, INDEX_TEXT = "index", "index-text"  # the second does not match its recorded hash
@@ -82,19 +84,9 @@ def distinct(versions: Iterable[Version], *, but: bytes | None = None) -> Iterat
 
 
 def label_of(archive: Path) -> str:
-    return "snapshot:" + archive.name.removesuffix(SUFFIX).rpartition("-")[2]
-
-
-@contextmanager
-def unpacked_database(taken: Lookup, path: str) -> Iterator[Path]:
-    """A snapshot's database with its sidecars, in a private folder."""
-    with scratch_folder() as folder:
-        copy = folder / os.path.basename(path)
-        for part in PARTS:
-            if taken.entry(path + part):
-                with open(f"{copy}{part}", "wb") as stream:
-                    stream.writelines(taken.contents(path + part))
-        yield copy
+    """Ours end in an id. Any other archive gets one from its path."""
+    named = re.search(rf"-([0-9a-f]{{8}}){re.escape(SUFFIX)}$", archive.name)
+    return "snapshot:" + (named[1] if named else hashlib.sha256(bytes(archive)).hexdigest()[:8])
 
 
 class Versions:
@@ -103,7 +95,7 @@ class Versions:
     def __init__(self, install: Install, request: Request, *, but: Iterable[str] = ()) -> None:
         self._install, self._request, self._left_out = install, request, set(but)
         source = request.source or ""
-        self._given = [real(source)] if source.endswith(SUFFIX) and os.path.isfile(source) else []
+        self._given = [real(source)] if source.endswith((SUFFIX, ".tgz")) and os.path.isfile(source) else []
         self._scans: dict[tuple[str, ...], dict[str, list[Version]]] = {}
         self._logs: dict[str, dict[str, list[Version]]] = {}
         self._indexes: dict[tuple[str, Path | None], Index] = {}
@@ -112,7 +104,7 @@ class Versions:
     @property
     def asked_for(self) -> str | None:
         """The value of --from, with a snapshot's path turned into its label."""
-        return label_of(Lookup(self._given[0]).archive) if self._given else self._request.source
+        return label_of(open_archive(self._given[0]).archive) if self._given else self._request.source
 
     def of(self, path: Path, *, old_indexes: bool = True) -> Iterator[Version]:
         """Newest first. The same contents may come from several sources."""
@@ -151,7 +143,7 @@ class Versions:
             names.update({name} & self._index(agent, None).chunks.keys())
         return [agent.workspace / name for name in sorted(names) if name.endswith(".md") and not is_canary(name)]
 
-    def snapshots(self, label: str | None = None) -> Iterator[Lookup]:
+    def snapshots(self, label: str | None = None) -> Iterator[Archive]:
         """Those that can be opened, newest first: all, or the one that `label` names."""
         fitting = [archive for archive in self._archives if label_of(archive).startswith(label or "")]
         return _opened(reversed(fitting) if not label or len(set(map(label_of, fitting))) == 1 else ())
@@ -166,7 +158,8 @@ class Versions:
         folders = {snapshot_folder(None), snapshot_folder(self._request.backup_dir)}
         folders.update(archive.parent for archive in self._incidents_archives)
         found = {archive for folder in set(map(real, folders)) for archive in folder.glob(f"*{SUFFIX}")}
-        present = (archive for archive in {*found, *self._given} if archive.is_file())
+        # OpenClaw's archives take seconds to open, so only one that was asked for is a source.
+        present = (archive for archive in {*filter(is_snapshot, found), *self._given} if archive.is_file())
         wanted = (archive for archive in present if str(archive) not in self._left_out)
         return sorted(wanted, key=lambda archive: (order_of(archive), archive.stat().st_mtime_ns, archive))
 
@@ -254,7 +247,7 @@ def _index_version(copy: Copy | None) -> Iterator[Version]:
         yield Version.holding(copy.data, INDEX if copy.exact else INDEX_TEXT, copy.time)
 
 
-def _held_by(taken: Lookup, path: str) -> Version | None:
+def _held_by(taken: Archive, path: str) -> Version | None:
     with suppress(SnapshotError):
         if entry := taken.entry(path):
             read = partial(_read, [taken.archive], 0, path, entry.sha256)
@@ -264,10 +257,10 @@ def _held_by(taken: Lookup, path: str) -> Version | None:
     return None
 
 
-def _opened(archives: Iterable[Path]) -> Iterator[Lookup]:
+def _opened(archives: Iterable[Path]) -> Iterator[Archive]:
     for archive in archives:
         try:
-            taken = Lookup(archive)
+            taken = open_archive(archive)
         except SnapshotError:  # a damaged archive is no source
             continue
         yield taken
@@ -280,7 +273,7 @@ def _changes_in(archives: Sequence[Path], places: Sequence[str]) -> dict[str, li
     first_without: dict[str, Version] = {}  # the first snapshot of each place, which lacks every file that came later
     for number, archive in enumerate(archives):
         with suppress(SnapshotError):
-            taken, label = Lookup(archive), label_of(archive)
+            taken, label = open_archive(archive), label_of(archive)
             created = taken.created.timestamp()
             for place, before in known.items():
                 if (hashes := taken.hashes(place)) != before:
@@ -298,7 +291,7 @@ def _changes_in(archives: Sequence[Path], places: Sequence[str]) -> dict[str, li
     return found
 
 
-def _since(taken: Lookup, path: str, earlier: list[Version]) -> float:
+def _since(taken: Archive, path: str, earlier: list[Version]) -> float:
     """The file's own time, unless that cannot be true: a copy or an undo may have given it an old one."""
     entry, created = taken.entry(path), taken.created.timestamp()
     floor = earlier[-1].time if earlier else 0

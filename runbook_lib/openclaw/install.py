@@ -32,12 +32,12 @@ _PATH_VARIABLES = (
     "OPENCLAW_OAUTH_DIR",
     "OPENCLAW_WORKSPACE_DIR",
 )
-_CHOOSERS = ("HOME", "OPENCLAW_PROFILE", *_PATH_VARIABLES)
+CHOOSERS = ("HOME", "OPENCLAW_PROFILE", *_PATH_VARIABLES)
 STATE_NAMES = (".openclaw", ".clawdbot")
 SHARED_DATABASE = "<shared database>"  # its role
 SHARED_DATABASE_FILE = "state/openclaw.sqlite"  # in the state folder
 MIGRATED_FILES = ("AGENTS.md", "TOOLS.md", "HEARTBEAT.md", "openclaw-workspace-state.json")  # in a workspace
-_CONFIG_NAMES = ("openclaw.json", "clawdbot.json")
+CONFIG_NAMES = ("openclaw.json", "clawdbot.json")
 _QUIET = {"NO_COLOR": "1", "OPENCLAW_NO_AUTO_UPDATE": "1"}
 # These would send a command to an install that we cannot see.
 _ELSEWHERE = ("OPENCLAW_CONTAINER", "OPENCLAW_GATEWAY_URL")
@@ -246,7 +246,7 @@ def install_on(host: Host, profile: str | None = None, version: str | None = Non
     if profile and not _PROFILE.fullmatch(profile):
         raise UsageError("bad_profile", "The value of `profile` is no profile name.", "Use letters, digits, _ and -.")
     paths = host.paths
-    env = {k: v for k, v in host.variables.items() if k not in _CHOOSERS} | selector_of(host.variables)
+    env = {k: v for k, v in host.variables.items() if k not in CHOOSERS} | selector_of(host.variables)
     account_home = Path(env.get("HOME") or pwd.getpwuid(os.getuid()).pw_dir)
     home = expand_home(env.get("OPENCLAW_HOME", "~"), account_home)
     if profile:
@@ -257,7 +257,7 @@ def install_on(host: Host, profile: str | None = None, version: str | None = Non
     if env.get("OPENCLAW_CONFIG_PATH"):
         config_path = expand_home(env["OPENCLAW_CONFIG_PATH"], home)
     else:
-        config_path = _first_existing([folder / n for folder in (state, *folders) for n in _CONFIG_NAMES], paths)
+        config_path = _first_existing([folder / n for folder in (state, *folders) for n in CONFIG_NAMES], paths)
 
     config = read_config(paths.to_host(config_path), env, paths=paths)
     readable = guess_config(config, env) if config.problem else config
@@ -342,10 +342,10 @@ def _select_profile(env: dict[str, str], profile: str, home: Path) -> None:
     inherited = profile_state(home, former)
     if expand_home(env.get("OPENCLAW_STATE_DIR", str(inherited)), home) == inherited:
         env["OPENCLAW_STATE_DIR"] = str(profile_state(home, profile))
-        if expand_home(env.get("OPENCLAW_CONFIG_PATH", "~"), home) == inherited / _CONFIG_NAMES[0]:
+        if expand_home(env.get("OPENCLAW_CONFIG_PATH", "~"), home) == inherited / CONFIG_NAMES[0]:
             del env["OPENCLAW_CONFIG_PATH"]
     env["OPENCLAW_PROFILE"] = profile
-    env.setdefault("OPENCLAW_CONFIG_PATH", os.path.join(env["OPENCLAW_STATE_DIR"], _CONFIG_NAMES[0]))
+    env.setdefault("OPENCLAW_CONFIG_PATH", os.path.join(env["OPENCLAW_STATE_DIR"], CONFIG_NAMES[0]))
 
 
 def _state_folders(env: Mapping[str, str], home: Path) -> list[Path]:
@@ -364,7 +364,7 @@ def _from_files(env: Mapping[str, str], home: Path, paths: PathMap) -> dict[str,
     if not named and (config := env.get("OPENCLAW_CONFIG_PATH")):
         # This one is read along with the config, too late to choose the install.
         beside = _dotenv(paths.to_host(expand_home(config, home).parent / ".env"))
-        values = {name: value for name, value in beside.items() if name not in _CHOOSERS}
+        values = {name: value for name, value in beside.items() if name not in CHOOSERS}
     if not named or state == home / STATE_NAMES[0]:
         values |= _dotenv(paths.to_host(home / ".config/openclaw/gateway.env"))
     return values | _dotenv(paths.to_host(state / ".env"))

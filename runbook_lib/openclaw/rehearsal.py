@@ -3,16 +3,15 @@
 import json
 import os
 import re
-import sqlite3
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runbook_lib import snapshot
 from runbook_lib.errors import UsageError
 from runbook_lib.openclaw.agents import Agent, expand_home
+from runbook_lib.openclaw.archived import Archived, NoInstallError
+from runbook_lib.openclaw.archives import Archive, open_archive, unpack
 from runbook_lib.openclaw.config import dig, put, read_config, with_strings
 from runbook_lib.openclaw.container import ContainerHost
 from runbook_lib.openclaw.databases import is_damaged
@@ -21,8 +20,9 @@ from runbook_lib.openclaw.indexing import rebuild_index
 from runbook_lib.openclaw.install import Install, install_on
 from runbook_lib.openclaw.memory import memory_files
 from runbook_lib.openclaw.mounts import Mount
+from runbook_lib.openclaw.relocation import rewrite_texts
 from runbook_lib.openclaw.turn import search
-from runbook_lib.paths import route
+from runbook_lib.paths import contains, route
 from runbook_lib.progress import progress_bar
 
 
@@ -34,17 +34,36 @@ class Result(NamedTuple):
 
 def rehearse(archive: Path, live: Install, folder: Path) -> list[Result]:
     """Restore into `folder`, then validate the copy's config and search each of its agents' memory."""
-    if route(live.config.path)[-1] not in snapshot.load(archive).entries:
+    if route(live.config.path)[-1] not in (taken := open_archive(archive)).entries:
+        live = _as_archived(taken, live)
+    with progress_bar("Restore") as progress:
+        unpack(taken, folder, progress=progress)
+    links = [path for path, entry in taken.entries.items() if entry.kind == "symlink"]
+    with progress_bar("Rehearsal"):
+        copy = redirected(live, folder, links)
+        outside = [str(path) for path in (*copy.roots, *copy.databases) if not contains(folder, path)]
+        if outside and not copy.host.address:  # a container can write nowhere else
+            return [Result("config_valid", False, f"It leads out of the copy: {', '.join(outside)}")]
+        return list(_checks(copy))
+
+
+def _as_archived(taken: Archive, live: Install) -> Install:
+    """Another machine's install, as if it stood here."""
+    try:
+        old = Archived(taken)
+    except NoInstallError:
+        old = None
+    if not old or old.layout.mounts or live.host.address:
         raise UsageError(
             "not_this_install",
             "This snapshot does not hold the selected install's config, so OpenClaw cannot be run on it.",
-            "Choose its install with --profile, or rehearse one from `runbook snapshot create`.",
+            "Choose its install with --profile or --container, or rehearse one from `runbook snapshot create`.",
         )
-    with progress_bar("Restore") as progress:
-        restored = snapshot.restore(archive, folder, progress=progress)
-    links = [path for path, entry in restored.entries.items() if entry.kind == "symlink"]
-    with progress_bar("Rehearsal"):
-        return list(_checks(redirected(live, folder, links)))
+    home, state, credentials = map(Path, (old.layout.home, old.layout.state, old.layout.credentials))
+    environ = {**old.variables, **live.environ}
+    return replace(
+        live, environ=environ, home=home, state=state, credentials=credentials, config=old.config, agents=old.agents
+    )
 
 
 def _checks(copy: Install) -> Iterator[Result]:
@@ -145,26 +164,10 @@ def search_by_keywords(copy: Install) -> None:
     copy.config.path.write_text(json.dumps(data))
 
 
-def rewrite_texts(database: Path, change: Callable[[str], str]) -> None:
-    """Pass every text through `change`, as many columns hold absolute paths. Only ever for a copy."""
-    with closing(sqlite3.connect(database)) as connection, connection:
-        connection.create_function("moved", 1, lambda old: change(old) if isinstance(old, str) else old)
-        connection.execute("PRAGMA secure_delete = ON")
-        columns = connection.execute(
-            "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
-            " WHERE t.type = 'table' AND t.rootpage > 0"
-        ).fetchall()
-        used = {t for t in dict(columns) if connection.execute(f'SELECT 1 FROM "{t}" LIMIT 1').fetchall()}
-        for table, column in columns:
-            if table in used:
-                connection.execute(
-                    f'UPDATE "{table}" SET "{column}" = moved("{column}") WHERE "{column}" <> moved("{column}")'
-                )
-
-
 def _redirect(text: str, root: Path) -> str:
     # A chat command or a URL path also starts with a slash, but not with a folder that exists.
-    is_path = text.startswith("/") and os.path.isdir("/".join(text.split("/")[:2]))
+    top = "/".join(text.split("/")[:2])
+    is_path = text.startswith("/") and (os.path.isdir(top) or os.path.isdir(f"{root}{top}"))
     return str(root) + os.path.normpath(text) if is_path else text
 
 

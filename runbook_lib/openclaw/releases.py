@@ -142,3 +142,18 @@ def dialect_of(version: str | None) -> Dialect:
     if not match:
         return DIALECTS[0]
     return next(row for row in DIALECTS if (int(match[1]), int(match[2])) >= row.since)
+
+
+def is_newer(release: str, than: str) -> bool:
+    """2026.7.1-beta.2 comes before 2026.7.1, and 2026.7.1-2 after it. One that is unknown is not newer."""
+
+    def order(found: re.Match[str]) -> tuple[int, ...]:
+        year, month, patch, *rest = map(int, re.findall(r"\d+", found[0]))
+        return year, month, patch, not re.search("[a-z]", found[0]), *rest
+
+    ours, theirs = VERSION.match(release), VERSION.match(than)
+    return bool(ours and theirs and order(ours) > order(theirs))
+
+
+def needs_migration(release: str, to: str) -> bool:
+    return dialect_of(release).since < dialect_of(to).since

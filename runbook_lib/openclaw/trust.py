@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,8 +45,12 @@ class Provenance(NamedTuple):
 def provenance_of(install: Install, database: Path | None = None) -> list[Provenance]:
     """The records about this install's workspaces; none if the shared database, or this copy of it, cannot be read."""
     workspaces = {workspace_key(install, workspace): workspace for workspace in install.workspaces}
-    query = f"SELECT value_json FROM plugin_state_entries WHERE {_OURS}"
-    stored = map(json_of, rows(database or install.database, query))
+    return records_in(database or install.database, workspaces)
+
+
+def records_in(database: Path, workspaces: Mapping[str, Path]) -> list[Provenance]:
+    """Those about the workspaces that have these keys."""
+    stored = map(json_of, rows(database, f"SELECT value_json FROM plugin_state_entries WHERE {_OURS}"))
     return [
         Provenance(workspace / name, value)
         for value in stored
@@ -112,7 +116,11 @@ def _write(install: Install, statement: str, values: list[tuple[Any, ...]]) -> N
 
 
 def workspace_key(install: Install, workspace: Path) -> str:
-    named = install.host.paths.to_inside(os.path.realpath(workspace)) or workspace
+    return key_for(install.host.paths.to_inside(os.path.realpath(workspace)) or workspace)
+
+
+def key_for(named: str | Path) -> str:
+    """Under which OpenClaw files what it knows of the workspace that it names so."""
     return hashlib.sha256(os.fsencode(str(named).replace("\\", "/"))).hexdigest()
 
 

@@ -30,7 +30,7 @@ _STAGE_FOR_RULE = {
 
 def choices_needed(request: Request, environ: Mapping[str, str]) -> list[Line]:
     """What a repair would stop at to ask, found from files alone. So looking at what is on offer opens no incident."""
-    if not (request.symptom or request.layer or request.source or request.session):
+    if request.restores or not (request.symptom or request.layer or request.source or request.session):
         return []  # the files lead the way, and planning twice would cost every such repair time
     from runbook_lib.stages.plan import preview
 

@@ -16,11 +16,11 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from isal import igzip_lib, isal_zlib
 
@@ -205,6 +205,11 @@ class Head(NamedTuple):
     files: int
     bytes: int
     blocks: Table
+    about: Any = None  # the caller's own description of what it holds
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> "Head":
+        return cls(**{name: fields[name] for name in cls._fields if name in fields})
 
 
 def member_name(name: str) -> str:
@@ -265,6 +270,14 @@ def read_trailer(file: BinaryIO) -> tuple[int, int, bytes]:
     return offset, end, digest
 
 
+def is_snapshot(archive: Path) -> bool:
+    """By its trailer alone, whatever its format."""
+    with suppress(SnapshotError), open_archive(archive) as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - TRAILER.size))
+        return file.read().startswith(TRAILER_START)
+    return False
+
+
 def _open_index(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
     """The head, and the rows, which are parsed only if they are asked for."""
     with parsing():
@@ -274,7 +287,7 @@ def _open_index(file: BinaryIO) -> tuple[Head, Iterator[Entry]]:
             raise ValueError("its hash differs")
         text = gzip.GzipFile(fileobj=io.BytesIO(region))
         header, fields = text.read(tar.RECORD), json.loads(text.readline())
-        head = Head(*(fields[name] for name in Head._fields))
+        head = Head.of(fields)
         _check_head(head)
         if sum(length for _, length, _ in head.blocks) != offset:
             raise ValueError("its blocks do not add up to the archive")

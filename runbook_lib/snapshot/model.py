@@ -174,7 +174,7 @@ WORDS = {
         "Choose a new folder, or make this one your own with mode 700.",
     ),
     "destination_unusable": ("The destination cannot be written.", "Check its path and permissions."),
-    "archive_damaged": ("The archive is damaged, or is not a snapshot.", "Use another snapshot."),
+    "archive_damaged": ("The archive is damaged, or is neither a snapshot nor a backup of OpenClaw's.", "Use another."),
     "archive_missing": ("The archive is missing or cannot be opened.", "Check its path and permissions."),
     "unknown_format": ("The archive has a format that this version cannot read.", "Upgrade, or unpack it with tar."),
     "worker_died": ("A process that shared the work was killed.", "See that there is free memory, then try again."),

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from runbook_lib.snapshot.archive import (
     Head,
     covering,
     lay_out,
+    load,
     open_archive,
     parsing,
     read_head,
@@ -233,16 +235,21 @@ class Lookup:
         self._first_paths: dict[int, _Order] = {}
         self._texts: dict[int, str] = {}
         with open_archive(archive) as file, parsing():
-            offset, self._end, _ = read_trailer(file)
+            offset, self._end, seal = read_trailer(file)
+            self.digest = seal.hex()  # of the index, which has every file's hash
             self._first_rows = self._start_from(offset + 1)
             fields = json.loads(self._text(offset)[tar.RECORD :])
-            self._head = Head(*(fields[name] for name in Head._fields))
-            self.created = datetime.fromisoformat(self._head.created)
-            self._roots = outermost(self._head.roots)
+            self.head = Head.of(fields)
+            self.created = datetime.fromisoformat(self.head.created)
+            self._roots = outermost(self.head.roots)
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        return load(self.archive).entries
 
     def covers(self, path: str) -> bool:
         """Whether the archive would hold this file, had it been there."""
-        skipped = (place for place, _ in self._head.skipped)
+        skipped = (place for place, _ in self.head.skipped)
         return any(within(path, root) for root in self._roots) and not any(within(path, place) for place in skipped)
 
     def hashes(self, place: str) -> dict[str, str]:
@@ -273,7 +280,7 @@ class Lookup:
         if not entry:
             raise SnapshotError("not_in_snapshot", path)
         with open_archive(self.archive) as file:
-            blocks = covering(lay_out(self._head.blocks), entry.offset, entry.offset + tar.length(entry))
+            blocks = covering(lay_out(self.head.blocks), entry.offset, entry.offset + tar.length(entry))
             yield from contents_of(entry, BlockReader(file, blocks, None), Meter())
 
     def _rows(self, place: str) -> Iterator[str]:

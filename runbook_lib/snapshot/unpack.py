@@ -3,12 +3,13 @@
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from runbook_lib.errors import UsageError
 from runbook_lib.files import PARTIAL, set_owner
@@ -20,10 +21,33 @@ from runbook_lib.snapshot.reader import Contents, check, contents_of, holder, re
 from runbook_lib.snapshot.tree import Keys, as_archived, borrowed_keys, give_name, look, remove, same_contents, scan
 
 
-def restore(archive: Path, destination: Path, *, progress: Progress | None = None) -> Snapshot:
+class Adopter(NamedTuple):
+    """Makes another machine's entries this user's. Nodes and set-id bits are left out, and folders can be written."""
+
+    uid: int
+    gid: int
+
+    def __call__(self, entry: Entry) -> Entry | None:
+        if entry.kind not in ("file", "dir", "symlink"):
+            return None
+        mode = entry.mode & 0o777 | (0o700 if entry.kind == "dir" else 0)
+        return Entry._make((*entry[:2], mode, self.uid, self.gid, *entry[5:]))
+
+
+def restore(
+    archive: Path, destination: Path, *, adopt: Adopter | None = None, progress: Progress | None = None
+) -> Snapshot:
     """Unpack below an empty or new folder, checking all that `verify` checks. A failure leaves nothing."""
-    head, top = read_head(archive), os.path.realpath(destination)
-    needed = head.bytes + 4096 * head.files  # a file may leave most of a disk block unused
+    head = read_head(archive)
+    # A file may leave most of a disk block unused.
+    with empty_folder(destination, head.bytes + 4096 * head.files) as top, workers.crew(head.files) as crew:
+        return _unpack(archive, top, adopt, crew, Meter(progress, head.bytes))
+
+
+@contextmanager
+def empty_folder(destination: Path, needed: int) -> Iterator[str]:
+    """Its real path. After a failure it is as it was."""
+    top = os.path.realpath(destination)
     with writing(needed):
         existed = os.path.exists(top)
         if existed and (not os.path.isdir(top) or os.listdir(top)):
@@ -32,14 +56,13 @@ def restore(archive: Path, destination: Path, *, progress: Progress | None = Non
         require_room(Path(top), needed)
         os.makedirs(top, 0o700, exist_ok=existed)
         try:
-            with workers.crew(head.files) as crew:
-                return _unpack(archive, top, crew, Meter(progress, head.bytes))
+            yield top
         except BaseException:
             remove(path for path in scan([top]).entries if path != top or not existed)
             raise
 
 
-def _unpack(archive: Path, top: str, crew: Executor, meter: Meter) -> Snapshot:
+def _unpack(archive: Path, top: str, adopt: Adopter | None, crew: Executor, meter: Meter) -> Snapshot:
     # Every folder that is written to is one that mkdir made here, so no write passes through a link.
     made = {""}
 
@@ -51,13 +74,13 @@ def _unpack(archive: Path, top: str, crew: Executor, meter: Meter) -> Snapshot:
                     os.mkdir(top + missing, 0o700)
                     made.add(missing)
 
-    snapshot = read_all(archive, crew, meter, partial(_make_below, top), make_folders)
+    snapshot = read_all(archive, crew, meter, partial(_make_below, top, adopt), make_folders)
     levels: dict[int, list[Entry]] = defaultdict(list)
     for entry in snapshot.entries.values():
         if entry.hard_link:
             os.link(top + entry.hard_link, top + entry.path, follow_symlinks=False)
         elif entry.kind == "dir":
-            levels[entry.path.count("/")].append(entry)
+            levels[entry.path.count("/")].append((adopt and adopt(entry)) or entry)
     for _, folders in sorted(levels.items(), reverse=True):  # a folder's own mode may bar the way to those below
         list(crew.map(partial(_settle, top), (folders[n :: workers.COUNT] for n in range(workers.COUNT))))
     return snapshot
@@ -68,9 +91,9 @@ def _settle(top: str, folders: list[Entry]) -> None:
         set_attributes(top + folder.path, folder)
 
 
-def _make_below(top: str, entry: Entry, contents: Contents) -> None:
-    if entry.kind != "dir" and not entry.hard_link:
-        make(top + entry.path, entry, contents)
+def _make_below(top: str, adopt: Adopter | None, entry: Entry, contents: Contents) -> None:
+    if entry.kind != "dir" and not entry.hard_link and (wanted := adopt(entry) if adopt else entry):
+        make(top + entry.path, wanted, contents)
 
 
 def put_back(

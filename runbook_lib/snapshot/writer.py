@@ -77,6 +77,7 @@ def create(
     skip_unreadable: bool = False,
     boundary: Iterable[str | Path] = (),
     displaced: Mapping[str, str] = {},
+    about: object = None,
     progress: Progress | None = None,
 ) -> Snapshot:
     """Archive `roots` into `folder`. The archive gets its name only once it is on disk and has been read back.
@@ -84,6 +85,7 @@ def create(
     With `live`, files may change meanwhile, and a SQLite database in use is stored as one consistent file.
     Without it, only files at or below `in_use` may change.
     `displaced` maps paths, innermost first, to where they may be renamed later: the restore script looks there.
+    `about` is kept in the index, as JSON.
     `progress` counts each byte twice: written, then read back.
     """
     anchored = list(dict.fromkeys(map(anchor, roots)))
@@ -109,7 +111,7 @@ def create(
                 if not skip_unreadable and (unreadable := [o for o in skipped if o.why == "unreadable"]):
                     raise SnapshotError("snapshot_blocked", obstacles=unreadable)
                 head = Head(
-                    name, label, created.isoformat(), anchored, skipped, tree.files, tree.bytes, stream.finish()
+                    name, label, created.isoformat(), anchored, skipped, tree.files, tree.bytes, stream.finish(), about
                 )
                 synced = pool.submit(sync, partial)
                 write_index(file, head, tree.entries.values())

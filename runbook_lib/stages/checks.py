@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from runbook_lib.actions import operations_of
 from runbook_lib.actions.proposal import ONBOARDING
 from runbook_lib.diagnosis import diagnose, fact_failures
 from runbook_lib.diagnosis.evidence import Memory
@@ -256,6 +257,7 @@ def what_remains(install: Install, record: Record, concerned: Sequence[str]) -> 
         remains.remarks.extend(_reasons(found for found in wrong if found.code == "fact_untraceable"))
 
     known = [path for found in opening.findings if found.code == _UNTRUSTED for path in found.paths]
+    known += [path for operation in operations_of(record.plan) for path in operation.leaves_untrusted()]
     for agent in install.agents:
         memory = Memory(install, agent)
         for path in (memory.path(name) for name, why in memory.withheld.items() if why.code == _UNTRUSTED):

@@ -51,12 +51,14 @@ def name_the_layer(case: Case, opening: Opening) -> None:
     digest = install.config_digest
     # The files come first, because asking OpenClaw can change the evidence.
     findings = findings_for(request, install)
-    with progress_bar("Asking OpenClaw"), recording_migration(case, install):
-        accepted, complaint = install.validate()
-        if not accepted:
-            findings = findings_for(request, install, accepted, complaint)
-        elif not any(finding.severity == "fault" and finding.layer in _BEFORE_THE_PROVIDER for finding in findings):
-            findings += provider_findings(install)
+    accepted = None
+    if not request.restores:
+        with progress_bar("Asking OpenClaw"), recording_migration(case, install):
+            accepted, complaint = install.validate()
+            if not accepted:
+                findings = findings_for(request, install, accepted, complaint)
+            elif not any(found.severity == "fault" and found.layer in _BEFORE_THE_PROVIDER for found in findings):
+                findings += provider_findings(install)
     diagnosis = Diagnosis(
         version=version,
         version_tested=version in TESTED,
@@ -80,6 +82,8 @@ def findings_for(
     request: Request, install: Install, accepted: bool | None = True, complaint: str = ""
 ) -> list[Finding]:
     """`accepted` and `complaint` are OpenClaw's verdict on the config."""
+    if request.restores and not install.exists:
+        return []
     return diagnose(
         install,
         agent=request.agent,

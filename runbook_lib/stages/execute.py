@@ -163,6 +163,8 @@ def _settle(case: Case, install: Install) -> Install:
 def _expected_memory(case: Case, plan: Plan, install: Install) -> tuple[AgentMemory, ...]:
     """What each agent must have afterwards: what it has now, with the approved texts. It is never adjusted later."""
     operations = operations_of(plan)
+    if brought := [memory for operation in operations for memory in operation.memory_afterwards()]:
+        return tuple(brought)
     texts = {path: text for operation in operations for path, text in operation.leaves(case.staged).items()}
     configs = {Path(one.path): texts[Path(one.path)] or b"" for one in operations if isinstance(one, WriteConfig)}
     memories = []

@@ -159,7 +159,9 @@ def preview(request: Request, environ: Mapping[str, str]) -> Preview:
 
     OpenClaw is not started on the install, since no snapshot has been taken. So a reset has no proposal.
     """
-    install = existing(connect(environ, request.profile, request.openclaw, request.container))
+    install = connect(environ, request.profile, request.openclaw, request.container)
+    if not request.restores:
+        existing(install)
     findings = findings_for(request, install, accepted=None)
     layer, action, *_ = choice = choice_for(request, findings)
     if not layer or action not in permitted_actions(layer) or ACTIONS[action].is_reset:
@@ -230,6 +232,7 @@ def _situation(record: Record, install: Install) -> Situation:
         install=install,
         versions=Versions(install, record.request, but=own),
         config_accepted=diagnosis.config_accepted if diagnosis.config_digest == install.config_digest else None,
+        version=diagnosis.version,
         version_tested=diagnosis.version_tested,
         earlier=actions.operations_of(record.plan),
     )

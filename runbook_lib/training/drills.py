@@ -10,6 +10,7 @@ from typing import Any
 
 from runbook_lib import snapshot
 from runbook_lib.errors import RunbookError, UsageError
+from runbook_lib.files import remove_tree
 from runbook_lib.gate.vocabulary import State
 from runbook_lib.incident.approval import approve
 from runbook_lib.incident.case import Case
@@ -97,6 +98,13 @@ def _tidied_badly(sandbox: Sandbox) -> dict[str, str]:
     before = take_snapshot(sandbox).created
     faults.rewrite_notes_badly(sandbox)
     return {"at": before.isoformat()}
+
+
+def _lost_with_its_disk(sandbox: Sandbox) -> dict[str, str]:
+    archive = take_snapshot(sandbox).archive
+    for folder in (sandbox.state, *sandbox.workspaces.values()):
+        remove_tree(folder)
+    return {"source": str(archive)}
 
 
 def _after_a_snapshot(damage: Callable[[Sandbox], None]) -> Callable[[Sandbox], None]:
@@ -295,6 +303,9 @@ SCENARIOS = {
         _REPAIRED,
         faults.say_without_saving,
         {"action": "wipe", "agent": "main"},
+    ),
+    "lost_install": Scenario(
+        "The whole install is gone, and a snapshot is left.", _REPAIRED, _lost_with_its_disk, {"action": "restore"}
     ),
     "vanished_workspace": Scenario(
         "The workspace is gone, there is no backup, and OpenClaw refuses to run.", _REPAIRED, faults.delete_workspace

@@ -19,8 +19,8 @@ from typing import IO, Self
 
 from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.openclaw.gateway import is_ready
-from runbook_lib.openclaw.rehearsal import rewrite_texts
 from runbook_lib.openclaw.releases import dialect_of
+from runbook_lib.openclaw.relocation import rewrite_texts
 from runbook_lib.text import last_lines
 from runbook_lib.training.model import MODEL_ID, ScriptedModel
 from runbook_lib.training.toolchain import Toolchain, build_once, cache_folder, clean_environment

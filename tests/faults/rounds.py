@@ -12,7 +12,7 @@ from runbook_lib import snapshot
 from runbook_lib.gate.vocabulary import VERIFIED, State
 from runbook_lib.openclaw.releases import TESTED
 from runbook_lib.training import faults
-from runbook_lib.training.drills import SCENARIOS, Scenario
+from runbook_lib.training.drills import SCENARIOS, Scenario, take_snapshot
 from runbook_lib.training.sandbox import MARKER, link_programs
 from tests.conftest import obtain_as_user
 from tests.faults.rig import Rig
@@ -28,6 +28,12 @@ _OPENCLAWS = re.compile(r"\.sqlite|/(sessions|logs|tmp|workspace-attestations)/|
 
 def _distrust_memory(sandbox):
     distrust(SimpleNamespace(sandbox=sandbox, workspace=sandbox.workspaces["main"]), "MEMORY.md")
+
+
+def _worked_on_since_a_snapshot(sandbox):
+    archive = take_snapshot(sandbox).archive
+    faults.rewrite_notes_badly(sandbox)
+    return {"action": "restore", "source": str(archive)}
 
 
 def _repair(damage=lambda sandbox: None, **request):
@@ -67,6 +73,7 @@ INCIDENTS = {
     "config": Incident("repair_config", SCENARIOS["cut_config"]),
     "database from a copy": Incident("repair_database", SCENARIOS["shared_database"]),
     "database set aside": Incident("repair_database", SCENARIOS["agent_database"]),
+    "restore": Incident("restore", _repair(_worked_on_since_a_snapshot), erases=("green water", "Mondays", "tidied")),
     "new session": Incident("new_session", _repair(faults.drift_chat, symptom="drifted"), real_only=True),
     "upgrade": Incident("finish_upgrade", _repair(), (NEW,), real_only=True, built_by=OLD),
 }

@@ -482,9 +482,9 @@ def report(root: Path) -> Counter[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=12, help="odd seeds use the older release")
-    parser.add_argument("--agents", type=int, default=5, help="in each round")
-    parser.add_argument("--turns", type=int, default=5, help="of each agent")
+    parser.add_argument("--rounds", type=int, default=8, help="odd seeds use the older release")
+    parser.add_argument("--agents", type=int, default=7, help="in each round")
+    parser.add_argument("--turns", type=int, default=6, help="of each agent")
     parser.add_argument("--seed", type=int, default=0, help="of the first round; each later one takes the next")
     parser.add_argument("--keep", type=Path, help="a folder for the draws; rounds that it holds are only judged again")
     options = parser.parse_args()

@@ -80,7 +80,7 @@ def test_a_service_is_stopped_and_put_back_and_verification_goes_through_it(rig,
     assert rig.deleting()
 
 
-@pytest.mark.parametrize("rig", TESTED[:1], indirect=True)
+@pytest.mark.parametrize("rig", TESTED[-1:], indirect=True)
 def test_a_service_is_put_back_after_a_kill_and_after_a_failure(rig, service):
     (refusal := rig.bin / "refuses-stop").touch()
     assert rig.act() == "service_not_stopped"

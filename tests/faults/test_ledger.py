@@ -35,7 +35,7 @@ def test_no_line_is_ever_lost(stage):
 @pytest.mark.parametrize(
     ("part", "broken"),
     [
-        ("runbook_lib.actions.resetting._move_aside", lambda aside: False),
+        ("runbook_lib.actions.resetting._move_aside", lambda *_, **__: False),
         ("runbook_lib.stages.undo.rebased", lambda base, present, wanted: wanted),
     ],
     ids=["a reset deletes and unpacks", "undo forgets later lines"],

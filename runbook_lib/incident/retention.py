@@ -17,7 +17,7 @@ from runbook_lib.gate.vocabulary import ACTIONS, RESOLVED
 from runbook_lib.incident.assessment import OVERTAKEN, assess
 from runbook_lib.incident.record import Record
 from runbook_lib.incident.store import Store, incident_ids, now, readable_records
-from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, is_canary
+from runbook_lib.openclaw.memory import NOTES_FOLDER, ROOT_FILES, SEEDED, is_canary
 from runbook_lib.openclaw.snapshot_paths import WHOLE_INSTALL, series_of
 from runbook_lib.paths import real
 from runbook_lib.places import runbook_home
@@ -147,7 +147,7 @@ def _earlier_notes(archives: Iterable[Path], only: Collection[str] | None = None
 
 
 def _is_note(path: str) -> bool:
-    in_place = os.path.basename(path) in ROOT_FILES or f"/{NOTES_FOLDER}/" in path
+    in_place = os.path.basename(path) in (*ROOT_FILES, *SEEDED) or f"/{NOTES_FOLDER}/" in path
     return path.endswith(".md") and in_place and not is_canary(path)
 
 

@@ -88,9 +88,11 @@ def test_it_names_each_note_with_lines_that_would_be_left_nowhere():
     for versions in [("a\nb\nc\n", "1\n", "x\n"), ("a\nb\n", "1\n2\n", None), ("a\n", "1\n2\n3\n", None)]:
         for name, text in zip(("MEMORY.md", "memory/grows.md", "memory/gone.md"), versions, strict=True):
             (workspace / name).write_text(text) if text else (workspace / name).unlink(missing_ok=True)
+        (workspace / "SOUL.md").write_text(versions[0])
         taken_at(now())
     assert answer("prune", "--keep", "2")["last_copies"] == [
         {"path": str(workspace / "MEMORY.md"), "lines": 1},
+        {"path": str(workspace / "SOUL.md"), "lines": 1},
         {"path": str(workspace / "memory/gone.md"), "lines": 1},
     ]
     said = runbook("snapshot", "prune", "--keep", "1", "--yes", code=0).stdout

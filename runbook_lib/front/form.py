@@ -39,7 +39,8 @@ class Form:
         """`given` fills it in, with the values of an earlier request or form."""
         chosen = [one for one in COMPLAINTS if one.request and one.request.items() <= given.items()] or COMPLAINTS
         if chosen[0].is_wish:
-            given = {**given, "layer": None, "action": None}  # they follow from the wish, and would outlast it
+            # These belong to the wish, and would outlast it if another were chosen.
+            given = {**given, **dict.fromkeys(("layer", "action", "files", "source"))}
         actions = ((f"{action.summary} ({name})", name) for name, action in ACTIONS.items() if name not in WISHES)
         lists = {
             "agent": [("Not chosen", ""), *((name, name) for name in agents)],

@@ -111,7 +111,7 @@ def test_a_wish_names_its_button_and_the_field_that_it_lacks(state):
 
 
 def test_a_wish_that_was_given_up_leaves_nothing_in_the_form():
-    form = Form(["a", "b"], dict(parse_request(at="yesterday", agent="b")))
+    form = Form(["a", "b"], dict(parse_request(rollback=True, source="git:1234567", files=["a.md"], agent="b")))
     choose(form.questions, "forget one thing")
     fill(form.questions, "What should it forget?", "the gate code is 4471")
     assert form.request() == Request(action="forget", phrase="the gate code is 4471")

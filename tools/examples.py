@@ -41,7 +41,7 @@ def photograph_start_page(chromium: Path) -> None:
     with new_sandbox(RELEASE) as sandbox:
         try:
             faults.empty_note(sandbox)
-            with jupyterlab(chromium, ["lab"], sandbox.env | {"LOGNAME": "sam"}, sandbox.cwd, width=1280) as lab:
+            with jupyterlab(chromium, ["lab"], sandbox.env | {"LOGNAME": "operator"}, sandbox.cwd, width=1280) as lab:
                 lab.start()
                 page = lab.notebook.locator(".runbook-live")
                 for picture, button in {"start": "Find the cause", "approval": "Approve and repair"}.items():

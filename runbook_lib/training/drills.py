@@ -88,6 +88,11 @@ def _credential_is_garbage(sandbox: Sandbox) -> None:
         credential.write_text('{"token": ')
 
 
+def _japanese_note(sandbox: Sandbox) -> dict[str, list[str]]:
+    faults.write_in_japanese(sandbox)
+    return {"settings": [f"{dialect_of(sandbox.toolchain.version).search_key}.store.fts.tokenizer=trigram"]}
+
+
 def take_snapshot(sandbox: Sandbox) -> snapshot.Snapshot:
     """What a careful owner did the day before."""
     folder = sandbox.root / "runbook/snapshots"
@@ -247,6 +252,12 @@ SCENARIOS = {
         _REPAIRED,
         faults.deny_search_tool,
         {"fact": faults.NOTE_FACT, "settings": ["tools.deny=[]"]},
+    ),
+    "japanese_note": Scenario(
+        "Search by keyword finds no word inside a Japanese sentence, until its tokenizer is changed.",
+        _REPAIRED,
+        _japanese_note,
+        {"fact": faults.JAPANESE_FACT},
     ),
     "untrusted_memory": Scenario(
         "MEMORY.md was edited by hand and then by the agent, so 2026.9 withholds it from every chat.",

@@ -21,6 +21,7 @@ NOTE_FACT = "compost delivery comes on Thursdays"
 MEMORY_FACT = "greenhouse key hangs behind the blue watering can"
 NEW_FACT = "rhubarb is forced under the old bucket"
 WRONG_FACT = "greenhouse key is under the doormat"
+JAPANESE_FACT = "植木鉢"  # a flowerpot
 SECRET = "Quokka Zephyr 7731"
 
 
@@ -99,6 +100,14 @@ def change_tokenizer(sandbox: Sandbox) -> None:
 def deny_search_tool(sandbox: Sandbox) -> None:
     with editing_config(sandbox) as config:
         put(config, "tools.deny", ["memory_search"])
+
+
+def write_in_japanese(sandbox: Sandbox) -> None:
+    """Runs OpenClaw. JAPANESE_FACT is then indexed, in a sentence that has no spaces to split it at."""
+    (_workspace(sandbox) / "memory/2026-03-16.md").write_text(
+        f"- 物置の鍵は赤い{JAPANESE_FACT}の下にあります。\n", "utf-8"
+    )
+    sandbox.openclaw("memory", "index", "--agent", "main").check_returncode()
 
 
 def lose_trust(sandbox: Sandbox) -> None:

@@ -1,10 +1,10 @@
 import random
 import subprocess
-import time
 
 import pytest
 
 from runbook_lib.diffs import unified
+from tests.effort import lines_run
 
 
 @pytest.mark.parametrize(("seed", "size"), [*((seed, 30) for seed in range(20)), (0, 20_000)])
@@ -21,7 +21,6 @@ def test_git_applies_the_diff_and_gets_the_new_text(tmp_path, seed, size):
 def test_a_long_repetitive_text_is_compared_quickly_and_only_its_changes_show():
     old = (["- water\n", "- feed\n"] * 500 + ["- wrong\n"]) * 120
     new = [line for line in old if "wrong" not in line]
-    began = time.process_time()
-    diff = unified("".join(old), "".join(new))
-    assert time.process_time() - began < 3
+    diff = []
+    assert lines_run(lambda: diff.extend(unified("".join(old), "".join(new)))) < 100 * len(old)
     assert [line[0] for line in diff if line[0] in "+-"] == ["-"] * 120

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from runbook_lib import snapshot
 from runbook_lib.diagnosis import index_faults
+from runbook_lib.diagnosis.damage import pause_findings
 from runbook_lib.diagnosis.evidence import Memory
 from runbook_lib.diagnosis.trail import Trail
 from runbook_lib.files import children
@@ -178,7 +179,7 @@ class Probe:
             ask()
 
     def _index_ahead(self) -> None:
-        """Where it cannot be left to a search, which may time out, or hide a failing provider behind keywords."""
+        """Where it cannot be left to a search, which may be paused, time out, or hide a failing provider."""
         if self.indexer_said is not None or self.agents_searches:
             return
         memory, indexed = self.memory, self.memory.index.sources
@@ -186,7 +187,11 @@ class Probe:
         limit = _CHARACTERS_BY_KEYWORD if memory.search.provider == "none" else _CHARACTERS_TO_EMBED
         too_much = sum(len(memory.indexable[name]) for name in due) > limit
         unbuilt = not (memory.index.chunks and memory.index.identity)
-        if too_much or (unbuilt and may_settle_for_keywords(memory.install, memory.agent)):
+        if (
+            too_much
+            or any(pause_findings(memory))
+            or (unbuilt and may_settle_for_keywords(memory.install, memory.agent))
+        ):
             self._mend_index()
 
     def _mend_index(self) -> None:

@@ -1,7 +1,6 @@
 """The oracle is a CommonMark parser, which the product's own reading of a note does not use."""
 
 import random
-import time
 from collections import Counter
 
 import pytest
@@ -10,6 +9,7 @@ from markdown_it import MarkdownIt
 from runbook_lib.actions.merging import lost_lines, merged, rebased, without
 from runbook_lib.gate.phrase import Phrase
 from runbook_lib.text import utf8_text
+from tests.effort import lines_run
 
 HEADINGS = ["# Memory", "## Alice", "## Bob", "### Food", "## Notes", "#### Deep", "\nTitle\n=====", "\nPart\n----"]
 LINES = [
@@ -158,11 +158,9 @@ def test_only_utf8_is_text(data):
 
 
 @pytest.mark.parametrize("unit", ["- water\n- feed\n", "## Day\n- water\n", "```\nls\n```\n"])
-def test_time_grows_in_proportion_on_repetitive_text(unit):
-    def seconds(repeats):
+def test_the_work_grows_in_proportion_on_repetitive_text(unit):
+    def work(repeats):
         text = (unit * 20 + "- The wrong thing\n") * repeats
-        began = time.process_time()
-        lost_lines(text, merged(text + "- More\n", without(text, WRONG)[0]).text)
-        return time.process_time() - began
+        return lines_run(lambda: lost_lines(text, merged(text + "- More\n", without(text, WRONG)[0]).text))
 
-    assert seconds(400) < 9 * seconds(100)
+    assert work(200) < 6 * work(50)

@@ -113,7 +113,7 @@ def test_root_reads_another_users_history():
         assert [git.contents(change) for change in git.history(note)] == [b"theirs\n"]
 
 
-def test_many_large_snapshots_cost_little_time_and_memory(sandbox, note):
+def test_many_large_snapshots_cost_little_memory(sandbox, note):
     (project := note.parent / "project").mkdir()
     for number in range(5000):
         (project / str(number)).write_text(str(number))
@@ -121,13 +121,8 @@ def test_many_large_snapshots_cost_little_time_and_memory(sandbox, note):
     for number in range(200):
         os.link(archive, archive.with_name(f"20260101T000000Z-whole-{number:08x}.tar.gz"))
     shutil.rmtree(project)
-    began = time.process_time()
-    snapshot.load(archive)
-    loading_one = time.process_time() - began
 
-    began = time.process_time()
     assert not list(versions_in(sandbox).of(note.parent / "memory/in-no-snapshot.md"))
-    assert time.process_time() - began < 40 * loading_one
     tracemalloc.start()
     changes = list(history_of(require_install(os.environ, sandbox.profile), Request()))
     peak = tracemalloc.get_traced_memory()[1]

@@ -98,7 +98,7 @@ def replaying(name, version, situation=None, claims=None):
     with (
         entered(situation or SITUATIONS[name], nothing_runs) as world,
         mock.patch.object(Install, "version", lambda _: claims or version),
-        mock.patch("runbook_lib.incident.case.packaged_version", lambda _: claims or version),
+        mock.patch("runbook_lib.openclaw.host.packaged_version", lambda _: claims or version),
         mock.patch("os.sync"),
         Player(world.root, load(version)[name]["cli"]).listening() as cli,
     ):

@@ -178,7 +178,7 @@ def distrust(bench, name):
         database.execute(
             "INSERT INTO plugin_state_entries (plugin_id, namespace, entry_key, value_json, created_at)"
             " VALUES ('core:memory-artifact-provenance', 'workspace-files', ?, ?, 1)",
-            (f"{workspace}:{file}", json.dumps(value | {"fileHash": "0" * 64, "observedAt": 1})),
+            (f"{workspace}:{file}", json.dumps(value | {"fileHash": "0" * 64, "observedAt": 1, "reservationId": "1"})),
         )
 
 

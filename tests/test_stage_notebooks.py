@@ -82,7 +82,7 @@ def test_each_stage_runs_by_itself_and_a_closed_gate_stops_it_with_one_line(pape
     for stage, (code, lines) in results.items():
         stopped = stage in ("05_execute", "06_verify")
         assert (code, len(lines)) == ((1, 1) if stopped else (0, 0)), (stage, lines)
-        assert not stopped or lines[0].startswith("Stopped at approval_required")
+        assert not stopped or (lines[0].startswith("This stage cannot go on.") and "(approval_required)" in lines[0])
     assert Store(incident).assess().state == "approval_required"
     assert contents(os.environ["HOME"] + "/.openclaw") == before
     assert_shares_nothing(tmp_path / "out", os.environ["HOME"], os.environ["RUNBOOK_HOME"], "shed is locked")

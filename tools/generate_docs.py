@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,9 @@ from runbook_lib.gate.reasons import Finding
 from runbook_lib.gate.rules import RULES
 from runbook_lib.gate.vocabulary import ACTIONS, LAYER_MEANINGS, SYMPTOMS, permitted_actions
 from runbook_lib.incident.publish import receipts_schema
-from runbook_lib.training.drills import SCENARIOS
 
 DOCS = Path(__file__).parents[1] / "docs"
+_SHARED_FROM = 3
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -64,23 +65,24 @@ def _kind(finding: Finding) -> str:
     return f"limit, or {kind}" if finding.code in CAUSES else kind
 
 
-def _drills() -> str:
-    return _table(
-        ["Scenario", "Story", "Ends at"], ((_code(n), s.story, _code(s.expected)) for n, s in SCENARIOS.items())
-    )
-
-
 def _commands() -> str:
-    return "\n".join(_describe(app, "runbook"))
+    """An option that several commands have in the same words is explained once."""
+    commands = dict(_leaves(app, "runbook"))
+    uses = Counter(option for command in commands.values() for option in _options(command))
+    shared = [option for option, count in uses.items() if count >= _SHARED_FROM]
+    pages = (_describe(name, command, shared) for name, command in commands.items())
+    return "\n".join([_table(["Shared option", "Meaning"], shared), *pages])
 
 
-def _describe(command: Any, name: str) -> Iterator[str]:
-    if hasattr(command, "commands"):
-        for word, member in command.commands.items():
-            yield from _describe(member, f"{name} {word}")
-        return
-    arguments = [p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"]
-    options = [
+def _leaves(command: Any, name: str) -> Iterator[tuple[str, Any]]:
+    for word, member in getattr(command, "commands", {}).items():
+        yield from _leaves(member, f"{name} {word}")
+    if not hasattr(command, "commands"):
+        yield name, command
+
+
+def _options(command: Any) -> list[tuple[str, str]]:
+    return [
         (
             _code(" ".join(filter(None, (p.opts[0], p.metavar)))),
             p.help + (f" Default: {p.default}." if p.show_default else ""),
@@ -88,8 +90,15 @@ def _describe(command: Any, name: str) -> Iterator[str]:
         for p in command.params
         if p.param_type_name == "option" and p.opts != ["--json"]
     ]
-    table = "\n" + _table(["Option", "Meaning"], options) if options else ""
-    yield f"### `{' '.join([name, *arguments])}`\n\n{inspect.cleandoc(command.help)}\n{table}"
+
+
+def _describe(name: str, command: Any, shared: Sequence[tuple[str, str]]) -> str:
+    arguments = [p.metavar or p.name.upper() for p in command.params if p.param_type_name == "argument"]
+    own = [option for option in _options(command) if option not in shared]
+    also = ", ".join(option[0] for option in _options(command) if option in shared)
+    parts = [f"### `{' '.join([name, *arguments])}`\n", f"{inspect.cleandoc(command.help)}\n"]
+    parts += [_table(["Option", "Meaning"], own)] if own else []
+    return "\n".join([*parts, f"Shared: {also}.\n"] if also else parts)
 
 
 _PARTS: dict[str, Callable[[], str]] = {
@@ -98,7 +107,6 @@ _PARTS: dict[str, Callable[[], str]] = {
     "actions": _actions,
     "symptoms": _symptoms,
     "findings": _findings,
-    "drills": _drills,
     "commands": _commands,
 }
 

@@ -218,7 +218,7 @@ _ROWS = (
          "The fact is in another agent's memory. Agents do not share their notes, and `bindings` in the config"
          " decides which of them answers a chat.", _SAVE),
     _row("fact_never_saved", Layer.NONE, "notice", None,
-         "The phrase is in no note, earlier version or chat: it was never saved, or in other words.",
+         "No note, earlier version or chat has this phrase. If it was saved, it was worded differently.",
          "Try fewer words, or others. If it was never saved, save it with `runbook run --save TEXT`."),
     _row("fact_untraceable", Layer.NONE, "suspicion", None,
          "The phrase could not be traced to the end, because a note, an index or the chats cannot be read.",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from runbook_lib.errors import GateClosed
 from runbook_lib.gate.reasons import ReasonReceipt, reason
 from runbook_lib.gate.rules import CHECKS, Evidence, Rule, Verdict, judge
 from runbook_lib.gate.vocabulary import RESOLVED, Layer, State, permitted_actions
@@ -71,6 +72,9 @@ class Assessment(NamedTuple):
     @property
     def reasons(self) -> list[str]:
         return list(dict.fromkeys([*(note.code for note in self.notes), *self.verdict.reasons]))
+
+    def as_error(self) -> GateClosed:
+        return GateClosed(self.state, f"This stage cannot go on. {self.why} ({self.state})", self.next)
 
 
 def assess(receipts: Receipts, now: datetime) -> Assessment:

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from runbook_lib.errors import GateClosed, RunbookError, UsageError
+from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.files import write_atomically
 from runbook_lib.gate.reasons import FindingReceipt
 from runbook_lib.gate.rules import Rule
@@ -104,7 +104,7 @@ class Store:
         """Stop unless the gate has passed this rule, and so every one before it."""
         found = self.assess()
         if found.verdict.rule <= rule:
-            raise GateClosed(found.state, f"Stopped at {found.state}: {found.why}", found.next)
+            raise found.as_error()
 
     def publish(self) -> None:
         try:

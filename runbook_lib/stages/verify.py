@@ -10,7 +10,6 @@ from runbook_lib.actions.operations import Job
 from runbook_lib.actions.proposal import LAST_COPIES_GO
 from runbook_lib.diagnosis import index_faults
 from runbook_lib.diagnosis.evidence import Memory
-from runbook_lib.errors import GateClosed
 from runbook_lib.gate.reasons import Reason, reason
 from runbook_lib.gate.rules import CHECKS, Rule
 from runbook_lib.gate.vocabulary import VERIFIED
@@ -70,7 +69,7 @@ def run_checks(case: Case) -> None:
     if found.state in VERIFIED:
         return  # the recorded checks stand
     if record.undone or record.forgotten or not record.executed.finished_at:
-        raise GateClosed(found.state, f"Stopped at {found.state}: {found.why}", found.next)
+        raise found.as_error()
     with sole_actor(case) as install:
         restart_service(case, install)
         case.write(verification=None)

@@ -36,7 +36,7 @@ def test_a_reset_is_undone_exactly_or_stopped_for_the_true_reason(name, version)
 
 def test_the_manual_shows_what_was_measured():
     assert PAGE.read_text().partition(MARK)[2].strip() == table(whole=False).strip()
-    assert "WRONG" not in table()
+    assert "WRONG" not in table(whole=True)
 
 
 @pytest.mark.parametrize(

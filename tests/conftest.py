@@ -57,7 +57,8 @@ def away_from_real_installs(tmp_path_factory):
         # An install with another machine's paths makes us ask the engines. These have no containers.
         (base / "engines").mkdir()
         for engine in ENGINES:
-            (base / "engines" / engine).symlink_to(shutil.which("true"))
+            (base / "engines" / engine).write_text("#!/bin/sh\n")
+            (base / "engines" / engine).chmod(0o755)
         patch.setenv("PATH", str(base / "engines"), prepend=os.pathsep)
         yield
 

@@ -117,7 +117,8 @@ def work(sandbox, **request):
     """An incident as far as it goes, with a real action. Only the verdict on the config and the checks are made up."""
     (program := sandbox.root / "quick-openclaw").write_text(QUICK_OPENCLAW.format(sandbox.toolchain))
     program.chmod(0o755)
-    case = Case.open(parse_request(openclaw=program, profile=sandbox.profile, agent="main", **request))
+    agent = None if request.get("action") == "full" else "main"
+    case = Case.open(parse_request(openclaw=program, profile=sandbox.profile, agent=agent, **request))
     diagnose.name_the_layer(case, diagnose.copy_first(case))
     if case.assess().state is State.DRY_RUN_REQUIRED:
         plan.make_plan(case)

@@ -10,6 +10,8 @@ _EXAMPLES = 'Write it like "yesterday", "tuesday 18:00", "3 hours ago" or "2026-
 # The parser would drop an hour without minutes in silence, and guess which number is a year of two digits.
 _BARE_HOUR = re.compile(r"(\bat|day) \d\d?$")
 _SHORT_YEAR = re.compile(r"\d\d?([-./])\d\d?\1\d\d?\b")
+# It would also take a slip in the month, as in 2026-21-03, for the day.
+_YEAR_FIRST = re.compile(r"\d{4}[-./](\d\d?)[-./]")
 _WEEKDAY_ALONE = re.compile(r"(on )?(mon|tue|wed|thu|fri|sat|sun)[a-z]*(,? (at )?[\d:apm ]+)?$")
 
 
@@ -31,7 +33,8 @@ def parse_when(typed: str, now: datetime | None = None) -> Span:
         for order in ("MDY", "DMY")
     )
     found, period = month_first.date_obj, month_first.period
-    if not found or found.year < 1971:
+    month = _YEAR_FIRST.match(text)
+    if not found or found.year < 1971 or (month and int(month[1]) > 12):
         raise UsageError("bad_date", "That is not a date that the runbook can read.", _EXAMPLES, detail=typed)
     if found != day_first.date_obj or _SHORT_YEAR.match(text):
         raise _ambiguous(typed, "It is not clear which number is the day, the month or the year.")

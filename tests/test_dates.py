@@ -48,7 +48,7 @@ CLOCKS_CHANGE = ["2026-10-25 02:30", "2026-03-29 02:30"]
     ("typed", "code"),
     [
         *((typed, "ambiguous_date") for typed in (*AMBIGUOUS, *CLOCKS_CHANGE)),
-        *((typed, "bad_date") for typed in ("tomorrow", "2026-02-30", "whenever", "", "0001-01-01")),
+        *((typed, "bad_date") for typed in ("tomorrow", "2026-02-30", "2026-21-03", "whenever", "", "0001-01-01")),
     ],
 )
 def test_what_is_unclear_is_refused_by_name(typed, code):

@@ -25,7 +25,7 @@ from runbook_lib.errors import RunbookError, UsageError
 from runbook_lib.files import PARTIAL, bytes_in
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.inventory import starts_as
-from runbook_lib.incident.record import MemoryFile, Record, Undo, with_sidecars
+from runbook_lib.incident.record import MemoryFile, Record, SavedSnapshot, Undo, with_sidecars
 from runbook_lib.incident.store import now
 from runbook_lib.openclaw.host import open_for_writing
 from runbook_lib.openclaw.memory import is_canary, memory_files
@@ -100,13 +100,23 @@ def _source(case: Case, record: Record, direction: Direction) -> snapshot.Snapsh
         if record.undone and not record.interrupted:
             redo = f"`runbook undo {case.id} --redo` takes that back."
             raise UsageError("already_undone", "This incident is undone already.", redo)
-        return case.open_snapshot(record.relies_on)
+        return _opened(case, record, record.relies_on)
     if not record.undone:
         raise UsageError("nothing_to_redo", "There is no undo to take back.", "There is nothing to do.")
     # An undo that was interrupted has several entries, and the first saw the install as it was.
     entries = [entry for entry in reversed(record.undos) if entry.direction == "undo" or entry.finished_at]
     *_, first = takewhile(lambda entry: entry.direction == "undo", entries)
-    return case.open_snapshot(first.before)
+    return _opened(case, record, first.before)
+
+
+def _opened(case: Case, record: Record, saved: SavedSnapshot) -> snapshot.Snapshot:
+    if record.forgotten and not os.path.exists(saved.archive):
+        raise RunbookError(
+            "archive_missing",
+            "The snapshot that this needs was removed by `runbook purge` or `runbook snapshot prune`.",
+            "`runbook snapshot list` shows the snapshots that are left.",
+        )
+    return case.open_snapshot(saved)
 
 
 def _reversal(job: Job, direction: Direction, source: snapshot.Snapshot) -> Reversal:

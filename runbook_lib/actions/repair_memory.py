@@ -91,6 +91,11 @@ NO_VERSION_THEN = reason(
     "No version of this note from that time or before is known.",
     "Choose a later one with --from. `runbook history` shows what each holds.",
 )
+NO_SUCH_VERSION = reason(
+    "no_such_version",
+    "No note has the version that --from names.",
+    "Check its spelling. `runbook history` lists the versions.",
+)
 AS_IT_WAS = reason(
     "nothing_would_change",
     "As far as their versions show, the notes are as they were then.",
@@ -287,7 +292,7 @@ def _roll_back(plan: Proposal, situation: Situation, named: list[Note]) -> None:
     if unknown and plan.operations:
         plan.survivors.append(LEFT_AS_THEY_ARE.listing(unknown))
     elif unknown:
-        plan.blockers.append((NO_VERSION if asked else NO_VERSION_THEN).listing(unknown))
+        plan.blockers.append(NO_SUCH_VERSION.about(detail=asked) if asked else NO_VERSION_THEN.listing(unknown))
 
 
 def _replace(plan: Proposal, note: Note, version: Version, data: bytes) -> None:

@@ -264,6 +264,7 @@ def test_a_rollback_to_a_version_also_removes_the_notes_that_it_lacks(desk, kind
         ({"at": "2001-01-01"}, "no_version_then"),
         ({"at": "2001-01-01", "files": ["MEMORY.md"]}, "no_version_then"),
         ({"source": "git:1234567", "files": ["MEMORY.md"]}, "no_earlier_version"),
+        ({"source": "snapshot:1234567"}, "no_such_version"),
         ({"at": "now", "files": ["../openclaw.json"]}, "file_outside_memory"),
     ],
 )

@@ -95,7 +95,7 @@ NOT_SEARCHED = reason(
 IN_OUR_COPIES = reason(
     "runbook_keeps_copies",
     "The runbook's snapshots and records keep it, so that an undo works.",
-    "`runbook purge {id}` shows what would remove it from them.",
+    "`runbook purge {id}` previews removing it from the runbook's own copies.",
 )
 ELSEWHERE = (
     reason(

@@ -64,7 +64,9 @@ def main() -> None:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="runbook", standalone_mode=False))
     except click.ClickException as mistake:
         message = mistake.format_message()
-        error: RunbookError = UsageError("bad_usage", message, "See `runbook --help`.")
+        context = mistake.ctx if isinstance(mistake, click.UsageError) else None
+        command = context.command_path if context else "runbook"
+        error: RunbookError = UsageError("bad_usage", message, f"See `{command} --help`.")
     except click.Abort:
         error = explain(KeyboardInterrupt())
     except BrokenPipeError:

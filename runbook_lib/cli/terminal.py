@@ -181,5 +181,7 @@ def _typed_out(action: str) -> bool:
     while typed := input(f"Type `{action}` to approve, or press Enter to say no: ").strip():
         if typed == action:
             return True
+        if typed.lower() in ("n", "no"):
+            break
         print("That is not this plan's action.")
     return False

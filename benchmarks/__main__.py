@@ -11,10 +11,11 @@ from benchmarks.measure import HEADER
 
 
 def headline(year: Size, decade: Size, rounds: int) -> None:
-    """The table of docs/benchmarks.md, in about ten minutes."""
+    """The table of docs/benchmarks.md, in about twenty minutes."""
     peers.borg()  # so that a build that fails does so at the start
     with install(year, agents=1) as sandbox:
         incidents.full_reset(sandbox, year, 1)
+        restore.beside_by_hand(rewind(sandbox), year, 1)
     with install(year) as sandbox:
         incidents.full_reset(sandbox, year, 1)
         repairs.beside_by_hand(sandbox, year, repairs.OF_FILES)
@@ -24,6 +25,7 @@ def headline(year: Size, decade: Size, rounds: int) -> None:
         snapshots.check_fact(sandbox, year)
     with install(decade := decade._replace(shape="notes_and_chats", filler=""), agents=1) as sandbox:
         snapshots.check_fact(sandbox, decade)
+    forget.run(year, rounds)
 
 
 def parts(seed: int, rounds: int, scale: float = 1, filler: str = "") -> dict[str, Callable[[], None]]:

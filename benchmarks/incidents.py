@@ -35,9 +35,9 @@ with stage_runner(Store(sys.argv[1]), print) as run:
 
 
 def terminal(sandbox: Sandbox, action: str = "full", options: str = "--layer state --action full") -> Timing:
-    """One `runbook run` at a terminal, with the answers to its two questions typed ahead."""
+    """One `runbook run` at a terminal, with the answer to its question typed ahead."""
     at_a_terminal = f"{PYTHON} -c 'import pty, sys; sys.exit(bool(pty.spawn(sys.argv[1:])))'"
-    timing = script(sandbox, f"printf '{action}\\nbenchmark\\n' | {at_a_terminal} {RUNBOOK} run {options}")
+    timing = script(sandbox, f"printf '{action}\\n' | {at_a_terminal} {RUNBOOK} run {options}")
     script(sandbox, _VERIFIED)
     return timing
 

@@ -96,6 +96,7 @@ def purge(incident: str, yes: bool, as_json: bool) -> None:
             lines += [f"REMOVE {one.summary.archive}", *([f"    which disables `{one.undoes}`"] if one.undoes else [])]
         lines += [f"REMOVE {path}" for path in found.others]
         lines += [f"REMOVE the last copy of {count(one.lines, 'line')} of {one.path}" for one in found.last_copies]
+        lines += ["    These counts include the lines that you meant to remove."] if found.last_copies else []
         lines += [f"REMOVE the phrases, diffs and file contents of {name}" for name in found.incidents]
         lines += [f"NOT PURGED: {path}\n    {why}" for path, why in found.not_purged.items()]
         lines.append("Done." if yes else f"Nothing has been removed. To do it, for good: runbook purge {case.id} --yes")

@@ -209,7 +209,7 @@ def _is_hidden(memory: Memory, name: str) -> bool:
 
 def _body(text: str) -> set[str]:
     """The lines that say something: not blank, and no heading."""
-    lines = (line.strip("\ufeff \t\r") for line in text.split("\n"))
+    lines = (line.strip("\ufeff \t") for line in text.splitlines())
     return {line for line in lines if line and not re.match(r"#+(\s|$)", line)}
 
 

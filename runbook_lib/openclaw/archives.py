@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from runbook_lib.errors import UsageError
 from runbook_lib.openclaw.config import dig
 from runbook_lib.openclaw.databases import is_damaged
 from runbook_lib.openclaw.host import Output
@@ -22,6 +23,7 @@ from runbook_lib.snapshot import Lookup, Progress, SnapshotError, restore
 from runbook_lib.snapshot.archive import is_snapshot
 from runbook_lib.snapshot.database import PARTS
 from runbook_lib.snapshot.foreign import Tarball
+from runbook_lib.snapshot.model import STEPS_SUFFIX
 from runbook_lib.snapshot.tree import describe
 from runbook_lib.snapshot.unpack import Adopter
 
@@ -147,6 +149,9 @@ Archive = Lookup | TheirArchive
 
 def open_archive(archive: Path) -> Archive:
     """Ours or theirs. Theirs takes seconds to open, so the last one stays open while its file is unchanged."""
+    if archive.name.endswith(STEPS_SUFFIX):
+        message = "That file holds the steps for a restore with tar alone, and not the data."
+        raise UsageError("bad_usage", message, "Name the .tar.gz that lies beside it.", detail=str(archive))
     if is_snapshot(archive) or not os.path.isfile(archive):
         return Lookup(archive)
     return _theirs(archive, describe(str(archive), archive.stat()).stamp)

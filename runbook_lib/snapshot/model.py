@@ -16,6 +16,7 @@ from runbook_lib.errors import RunbookError
 
 Kind = Literal["file", "dir", "symlink", "fifo", "socket", "device"]
 Progress = Callable[[int, int], None]
+STEPS_SUFFIX = ".restore.txt"
 SUFFIX = ".tar.gz"
 _ORDER = re.compile(r"(\d{8}T\d{6}Z)(?:_(\d+))?")
 PART_BYTES = 4 << 20  # what a worker takes at a time
@@ -154,7 +155,7 @@ def order_of(archive: Path) -> tuple[str, int]:
 
 
 def instructions_for(archive: Path) -> Path:
-    return archive.with_name(archive.name.removesuffix(SUFFIX) + ".restore.txt")
+    return archive.with_name(archive.name.removesuffix(SUFFIX) + STEPS_SUFFIX)
 
 
 WORDS = {

@@ -95,6 +95,12 @@ def test_ordinary_edits_are_no_fault(sandbox, workspace, verdict):
     assert verdict() == HEALTHY
 
 
+@pytest.mark.parametrize("end", [b"\r\n", b"\r"])
+def test_other_line_ends_are_no_loss(workspace, verdict, end):
+    (note := workspace / "MEMORY.md").write_bytes(note.read_bytes().replace(b"\n", end))
+    assert verdict() == HEALTHY
+
+
 def test_canaries_count_only_in_verification(sandbox, workspace, install):
     canary = "memory/runbook-canary-1.md"
     assert index_faults(install(), install().agents[0]) == []

@@ -12,6 +12,7 @@ from runbook_lib.errors import RunbookError
 from runbook_lib.openclaw.install import locate
 from runbook_lib.stages import execute
 from tests.command import runbook
+from tests.incidents import program
 from tests.restore.support import (
     TOP,
     approved,
@@ -202,3 +203,10 @@ def test_the_commands_say_what_is_wrong_with_an_archive(old, tmp_path):
     assert (answer["verified"], answer["files"], "logs" in answer["lacks"]) == (True, 6, True)
     (old / ".openclaw/state/openclaw.sqlite").write_bytes(b"no database" * 500)
     assert error_of("snapshot", "verify", theirs(old, tmp_path, extra=[member(f"{TOP}/x")])) == "archive_damaged"
+
+
+@pytest.mark.parametrize("command", [["restore"], ["snapshot", "verify"]])
+def test_the_steps_are_not_taken_for_a_damaged_archive(old, command):
+    steps = str(ours(old, old.parent / "carried")).removesuffix(".tar.gz") + ".restore.txt"
+    stand_in = ["--openclaw", program()] if command == ["restore"] else []
+    assert "Name the .tar.gz that lies beside it" in runbook(*command, steps, *stand_in, code=2).stderr

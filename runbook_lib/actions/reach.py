@@ -13,7 +13,7 @@ from runbook_lib.openclaw.databases import is_damaged
 from runbook_lib.openclaw.gateway import foreign_unit
 from runbook_lib.openclaw.install import SHARED_DATABASE, STATE_NAMES, Install, neighbours_of
 from runbook_lib.openclaw.mounts import is_unmounted
-from runbook_lib.openclaw.reset import needs_sound_database, needs_valid_config
+from runbook_lib.openclaw.reset import needs_sound_database, needs_valid_config, spares_mounted_state
 from runbook_lib.paths import contains, within
 
 _OWN_FOLDER = "Use a repair, or move the agent's files to a folder of their own and point the config or variable there."
@@ -50,6 +50,11 @@ FOREIGN_SERVICE = reason(
     "As root, OpenClaw would take this system-wide unit for this install's gateway, and try to stop it.",
     "Hide it with `systemctl disable`, which leaves it running. Resume, then enable it again."
     " If it does serve this install, stop it instead, and start it afterwards.",
+)
+STATE_IS_A_MOUNT = reason(
+    "release_cannot_reset_mount",
+    "This OpenClaw's full reset gives up at a mounted state folder, and removes none of it.",
+    "Use a repair, a narrower reset or `runbook wipe`, or an image of 2026.9.",
 )
 UNMOUNTED = reason(
     "target_unmounted",
@@ -157,6 +162,8 @@ def known_failures(install: Install, scope: str, *, accepted: bool | None) -> li
         failures.append(FOREIGN_SERVICE.about("<system unit>", unit))
     if unmounted := [install.inside(path) for path in install.roots if is_unmounted(path)]:
         failures.append(UNMOUNTED.listing(list(map(str, unmounted))))
+    if spares_mounted_state(install, scope):
+        failures.append(STATE_IS_A_MOUNT)
     damaged = is_damaged(install.database)
     if damaged and needs_sound_database(install):
         failures.append(DATABASE_IN_THE_WAY.about(SHARED_DATABASE, install.database))

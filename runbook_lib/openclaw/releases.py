@@ -17,6 +17,7 @@ class Dialect:
     indexes_user_file: bool  # USER.md is searchable
     has_index_reset: bool  # `memory reset` exists
     reset_follows_state_link: bool  # `full` empties a linked state folder instead of unlinking it
+    reset_empties_mount: bool  # `full` empties a mounted state folder instead of giving up at it
     resets_invalid_config: bool  # scope `config` runs although the config is invalid
     every_command_writes: bool  # even a dry run creates and migrates the shared database
     stop_service: tuple[str, ...]  # the command that stops a managed gateway from a script
@@ -65,6 +66,7 @@ DIALECTS = (
         indexes_user_file=True,
         has_index_reset=True,
         reset_follows_state_link=True,
+        reset_empties_mount=True,
         resets_invalid_config=True,
         every_command_writes=False,
         stop_service=("gateway", "stop", "--force"),
@@ -100,6 +102,7 @@ DIALECTS = (
         indexes_user_file=False,
         has_index_reset=False,
         reset_follows_state_link=False,
+        reset_empties_mount=False,
         resets_invalid_config=False,
         every_command_writes=True,
         stop_service=("gateway", "stop"),

@@ -87,6 +87,12 @@ def run_reset(install: Install, scope: str, aside: Iterable[str] = ()) -> Output
     return install.run("reset", "--scope", scope, "--yes", "--non-interactive")
 
 
+def spares_mounted_state(install: Install, scope: str) -> bool:
+    """2026.7 fails to remove the mount point, leaves all that is in it, and exits with 0."""
+    is_mount = any(mount.inside == install.inside(install.state) for mount in install.host.paths.mounts or ())
+    return scope == "full" and is_mount and not install.dialect.reset_empties_mount
+
+
 def stopped_at_its_mount(install: Install, scope: str) -> bool:
     """A full reset empties a mounted state folder, fails to remove it, and then leaves the workspaces alone."""
     emptied = {path.name for path in children(install.state)} <= {_LOCKS}

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+from runbook_lib.actions.reach import known_failures
 from runbook_lib.incident.case import Case
 from runbook_lib.incident.request import parse_request
 from runbook_lib.openclaw.install import locate
@@ -81,3 +82,13 @@ def test_a_full_reset_of_a_stopped_container_keeps_the_memory_and_is_undone(make
     assert ask(sandbox, "check", "--container", box.name, code=3)["action"] == "repair_database"
     assert box.ask("inspect", "--format", "{{.State.Status}}", box.name).strip() == "created"
     assert_is_the_containers_own(box)
+
+
+def test_the_older_release_would_leave_a_mounted_state_folder_so_its_full_reset_is_refused(make_sandbox, contain):
+    contain(sandbox := make_sandbox(OLD))
+    with inside(sandbox):
+        install = locate(os.environ)
+        refused = [why.code for why in known_failures(install, "full", accepted=True)]
+        assert (refused, known_failures(install, "config", accepted=True)) == (["release_cannot_reset_mount"], [])
+        assert install.run("reset", "--scope", "full", "--yes", "--non-interactive").code == 0
+    assert sandbox.agent_database("main").exists()

@@ -49,7 +49,14 @@ class Run:
     def __init__(self, rig, *args, **streams):
         streams = streams or {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.process = subprocess.Popen(
-            [*RUNBOOK, *args], env=rig.env, cwd=rig.sandbox.cwd, text=True, start_new_session=True, **streams
+            [*RUNBOOK, *args],
+            env=rig.env,
+            cwd=rig.sandbox.cwd,
+            text=True,
+            start_new_session=True,
+            # A test run in the background of a shell would pass on that Ctrl-C is ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            **streams,
         )
         self.kernel = None
         self._sockets = None

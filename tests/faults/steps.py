@@ -61,7 +61,7 @@ class Stepped:
 
     def __init__(self, rig, command, incident=None):
         self.error, self.detail = None, ""  # of its refusal
-        self._rig, self._stage = rig, command
+        self._rig, self._stage, self._waits = rig, command, False
         pipes = Path(tempfile.mkdtemp(prefix="pipes-", dir=rig.root))
         for name in ("steps", "go"):
             os.mkfifo(pipes / name)
@@ -96,12 +96,18 @@ class Stepped:
             if step.change == "end":
                 self.error, self.detail = step.stage or None, step.path
                 return
+            self._waits = True
             yield step
+            self._let_go()
+
+    def _let_go(self):
+        if self._waits:
             os.write(self._go, b".")
+        self._waits = False
 
     def into_openclaw(self, until):
         """Take a `run` step, and wait for `until(cpu_seconds)`. Whether OpenClaw is still running then."""
-        os.write(self._go, b".")
+        self._let_go()
         while not select.select([self._steps], [], [], 0)[0]:
             with contextlib.suppress(psutil.Error):
                 family = psutil.Process(self.pid).children(recursive=True)

@@ -15,7 +15,7 @@ test: lint ## Run every check, with real OpenClaw releases and a browser
 	$(BIN)/pytest -n 2 --dist worksteal tests
 	$(BIN)/pytest --nbval --nbval-current-env $(NOTEBOOKS)
 
-quick: lint ## Run the checks that take seconds
+quick: lint ## Run the checks that start no OpenClaw, kernel or browser
 	$(BIN)/pytest -q -m "not real and not browser and not slow" tests
 
 lint: .venv/installed-dev ## Check style, format and types

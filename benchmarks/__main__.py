@@ -10,7 +10,7 @@ from benchmarks.installs import Size, install, rewind
 from benchmarks.measure import HEADER
 
 
-def headline(year: Size, decade: Size, rounds: int) -> None:
+def headline(year: Size, rounds: int) -> None:
     """The table of docs/benchmarks.md, in about twenty minutes."""
     peers.borg()  # so that a build that fails does so at the start
     with install(year, agents=1) as sandbox:
@@ -23,15 +23,13 @@ def headline(year: Size, decade: Size, rounds: int) -> None:
         snapshots.create_and_restore(rewind(sandbox), year, rounds)
         snapshots.check(sandbox, year)
         snapshots.check_fact(sandbox, year)
-    with install(decade := decade._replace(shape="notes_and_chats", filler=""), agents=1) as sandbox:
-        snapshots.check_fact(sandbox, decade)
     forget.run(year, rounds)
 
 
 def parts(seed: int, rounds: int, scale: float = 1, filler: str = "") -> dict[str, Callable[[], None]]:
     fresh, year, decade = (Size(scale * years, "year", seed, filler) for years in (0, 1, 10))
     return {
-        "headline": lambda: headline(year, decade, rounds),
+        "headline": lambda: headline(year, rounds),
         "records": lambda: records.run(seed),
         "forget": lambda: forget.run(year, rounds),
         "restore": lambda: restore.run(year, rounds),

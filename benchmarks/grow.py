@@ -1,7 +1,7 @@
 """Fill a throwaway home with synthetic use of OpenClaw, for benchmarks.
 
 At scale 1, "year" is about 450 MB in 20,000 files, "tiny_files" is 100,000 files of at most 400 bytes,
-"huge_database" is one SQLite file of about 450 MB, and "notes_and_chats" is that part of a year.
+and "huge_database" is one SQLite file of about 450 MB.
 Files that already exist are left alone.
 """
 
@@ -29,7 +29,6 @@ class Shape(NamedTuple):
 
 SHAPES = {
     "year": Shape(notes=365, sources=19_000, photos=160, transcripts=600, rows=20_000),
-    "notes_and_chats": Shape(notes=365, transcripts=600),
     "tiny_files": Shape(sources=100_000, largest_source=400),
     "huge_database": Shape(rows=97_000),
 }

@@ -71,7 +71,8 @@ class Case(Store):
         """The install as it is now, with its host. A stage does this once, and passes it on."""
         record = record or self.read()
         host = self.host(record)
-        return install_on(host, record.request.profile, record.diagnosis.version if record.diagnosis else host.release)
+        said = record.diagnosis.version if record.diagnosis else None
+        return install_on(replace(host, said_release=said), record.request.profile, said or host.release)
 
     def host(self, record: Record) -> Host:
         """The one that it was opened on, whatever the environment names now."""

@@ -156,6 +156,7 @@ class Host:
     program: Path = Path("openclaw")
     owner: Owner | None = None
     locks: tuple[int, ...] = ()  # a command that outlives us keeps these
+    said_release: str | None = None  # by the program itself; a wrapper or an unlabelled image has no other
     paths: PathMap = LOCAL
     notice: str = ""  # for the operator, if it was recognised and not named
 

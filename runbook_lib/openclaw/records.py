@@ -51,7 +51,7 @@ def other_workspaces(install: Install) -> list[Path]:
 
 def release_mismatch(install: Install) -> Mismatch | None:
     """Whether the files are those of another release than the program, which reads them otherwise."""
-    if not (version := install.host.release):
+    if not (version := install.host.said_release or install.host.release):
         return None
     ours, marks = dialect_of(version), list(_release_marks(install))
     said = f"The program is OpenClaw {version}"

@@ -1,5 +1,6 @@
 """01: copy first, read the files, and only then ask OpenClaw."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from runbook_lib.diagnosis import diagnose
@@ -47,7 +48,7 @@ def name_the_layer(case: Case, opening: Opening) -> None:
         return
     request, unasked = record.request, case.resolve(record)
     version = unasked.version()
-    install = unasked.reread(version)
+    install = unasked.on(replace(unasked.host, said_release=version)).reread(version)
     digest = install.config_digest
     # The files come first, because asking OpenClaw can change the evidence.
     findings = findings_for(request, install)

@@ -62,7 +62,7 @@ def test_an_interrupted_repair_does_not_go_on_after_its_approval_has_expired(des
 
 
 def test_an_option_of_another_action_is_not_dropped_in_silence(desk):
-    with pytest.raises(GateClosed, match="uncertain: You gave an option"):
+    with pytest.raises(GateClosed, match=r"You gave an option.*uncertain"):
         desk.planned(settings=["gateway.port=1"])
 
 

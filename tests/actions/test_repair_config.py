@@ -171,3 +171,10 @@ def test_a_setting_that_would_change_another_place_too_is_refused(desk):
     with faults.editing_config(desk.sandbox) as settings:
         settings["gateway"] |= {"auth": {"$include": "shared.json"}, "remote": {"$include": "shared.json"}}
     assert list(desk.blockers(layer="config", settings=["gateway.remote.token=b"])) == ["setting_would_not_hold"]
+
+
+def test_a_newer_release_behind_a_wrapper_is_an_upgrade_and_no_reason_to_drop_settings(open_desk):
+    desk = open_desk(TESTED[-1])
+    desk.program.write_text(desk.program.read_text().replace(TESTED[-1], TESTED[0]))
+    record = desk.planned().read()
+    assert (record.diagnosed.action, record.planned.blockers) == ("finish_upgrade", ())
